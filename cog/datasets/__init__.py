@@ -1,0 +1,1 @@
+"""Samples: the samples file, one reader per published data set, and the synthetic world."""

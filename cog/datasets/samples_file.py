@@ -1,0 +1,139 @@
+"""The samples file: JSON Lines that a person can write by hand. docs/files.md describes it."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from cog.episode.answers import NO_TARGET, normalise, parse_choice
+from cog.episode.samples import Kind, Sample, Task, Track
+from cog.errors import UserError, validated
+from cog.files import read_text, write_json_lines
+from cog.video.boxes import Box
+
+MAX_LINE_CHARACTERS = 20_000_000
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, str_strip_whitespace=True
+    )
+
+
+class _TrackRecord(_Record):
+    label: str | None = None
+    spans: list[tuple[float, float]] | None = None
+    boxes: list[tuple[float, float, float, float, float]] | None = None
+
+
+class _SampleRecord(_Record):
+    id: str | None = None
+    video: str = Field(min_length=1)
+    fps: float | None = Field(None, gt=0)
+    kind: Annotated[Kind | None, BeforeValidator(lambda kind: kind and str(kind).strip().lower())] = None
+    question: str
+    choices: list[str] | None = None
+    answer: str = Field(min_length=1)
+    category: str | None = None
+    evidence: list[_TrackRecord] | None = None
+    distractors: list[_TrackRecord] | None = None
+
+
+def read_samples(path: Path) -> list[Sample]:
+    samples: list[Sample] = []
+    line_of: dict[str, int] = {}
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            sample = _parse(line, path.absolute().parent, default_id=f"{path.stem}_{len(samples) + 1}")
+            if line_of.setdefault(sample.task.id, number) != number:
+                raise UserError(f"the id {sample.task.id} is already on line {line_of[sample.task.id]}")
+        except UserError as error:
+            raise UserError(f"{path}, line {number}: {error}") from error
+        samples.append(sample)
+    if not samples:
+        raise UserError(f"{path} holds no samples")
+    return samples
+
+
+def write_samples(path: Path, samples: Iterable[Sample]) -> None:
+    write_json_lines(path, (_dump(sample, path.parent.resolve()) for sample in samples))
+
+
+def _parse(line: str, folder: Path, default_id: str) -> Sample:
+    if len(line) > MAX_LINE_CHARACTERS:
+        raise UserError(f"{len(line):,} characters, past the limit of {MAX_LINE_CHARACTERS:,} a line")
+    try:
+        fields = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise UserError(f"not one JSON object ({error.msg} at column {error.colno})") from error
+    if not isinstance(fields, dict):
+        raise UserError("not one JSON object")
+    record = validated(_SampleRecord, {key.strip().lower(): value for key, value in fields.items()})
+    video = (folder / Path(record.video).expanduser()).resolve()
+    choices = tuple(record.choices or ())
+    task = Task(record.id or default_id, video, record.question, choices, record.kind or "question", record.fps)
+    evidence, distractors = (tuple(map(_parse_track, tracks or [])) for tracks in (record.evidence, record.distractors))
+    if task.kind == "find":
+        if not all(track.boxes for track in evidence):
+            raise UserError("the evidence of a find task is its targets, so each needs boxes")
+        if (normalise(record.answer) == NO_TARGET) == bool(evidence):
+            raise UserError(f'a find task has either targets under evidence or the answer "{NO_TARGET}"')
+    answer = resolve_choice(record.answer, choices) if choices else record.answer
+    return Sample(task, answer, evidence, distractors, record.category)
+
+
+def resolve_choice(answer: str, choices: tuple[str, ...]) -> str:
+    """The text of the choice that a label names. Here text wins over a letter, since we write labels as text."""
+    if answer in choices:
+        return answer
+    index = parse_choice(answer, choices)
+    if index is None:
+        raise UserError(f"the answer {answer!r} is neither the text nor the letter of a choice")
+    return choices[index]
+
+
+def _parse_track(record: _TrackRecord) -> Track:
+    boxes = tuple(sorted((seconds, Box(*corners)) for seconds, *corners in record.boxes or []))
+    for _, box in boxes:
+        if min(box) < 0 or max(box) > 1 or not box.area:
+            raise UserError(f"the box {list(box)} is not left, top, right, bottom in fractions of the frame (0 to 1)")
+    spans = tuple(record.spans or ([(boxes[0][0], boxes[-1][0])] if boxes else []))
+    if not spans:
+        raise UserError("evidence needs spans or boxes")
+    for start, end in spans:
+        if end < start:
+            raise UserError(f"the span [{start}, {end}] ends before it starts")
+    return Track(record.label or "object", spans, boxes)
+
+
+def _dump(sample: Sample, folder: Path) -> dict[str, Any]:
+    task = sample.task
+    record = {
+        "id": task.id,
+        "video": Path(os.path.relpath(task.video.resolve(), folder)).as_posix(),
+        "fps": task.fps,
+        "kind": task.kind,
+        "question": task.question,
+        "choices": task.choices,
+        "answer": sample.answer,
+        "category": sample.category,
+        "evidence": [_dump_track(track) for track in sample.evidence],
+        "distractors": [_dump_track(track) for track in sample.distractors],
+    }
+    return {key: value for key, value in record.items() if value}
+
+
+def _dump_track(track: Track) -> dict[str, Any]:
+    def rounded(*values: float) -> list[float]:
+        return [round(float(value), 5) for value in values]
+
+    return {
+        "label": track.label,
+        "spans": [rounded(*span) for span in track.spans],
+        "boxes": [rounded(seconds, *box) for seconds, box in track.boxes],
+    }

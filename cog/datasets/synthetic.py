@@ -1,0 +1,156 @@
+"""A world that needs glimpses: coloured discs come, go and change place, each with a tiny digit on it.
+
+A digit is 4 pixels high in a 256-pixel overview frame and 20 in its disc's crop. Discs sit on four fixed places,
+because a 256M model does not learn freely placed boxes in minutes.
+"""
+
+import random
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import av
+from PIL import Image, ImageDraw, ImageFont
+from tqdm import tqdm
+
+from cog.datasets.samples_file import write_samples
+from cog.episode.answers import NO_TARGET
+from cog.episode.samples import Sample, Task, Track
+from cog.files import atomically
+from cog.settings import World
+from cog.video.boxes import Box
+
+SIZE = (1280, 1280)
+FPS = 2
+FONT_SIZE = 28
+CHOICES = 4
+FIND_EVERY = 2
+"""One training video in this many also gets a find task."""
+PLACES = [Box.from_grid((x, y, x + 20, y + 20), (100, 100)) for y in (15, 65) for x in (15, 65)]
+COLOURS = {
+    "red": (225, 45, 45),
+    "green": (45, 175, 65),
+    "blue": (60, 110, 240),
+    "yellow": (245, 220, 50),
+    "purple": (165, 75, 210),
+    "white": (245, 245, 245),
+}
+
+
+@dataclass(frozen=True)
+class Disc:
+    colour: str
+    digit: str
+    places: dict[int, Box]
+    """Where it is in each scene of its stay."""
+
+    @property
+    def track(self) -> Track:
+        boxes = tuple((scene + step / FPS, box) for scene, box in self.places.items() for step in range(FPS))
+        return Track(f"{self.colour} disc", ((boxes[0][0], boxes[-1][0]),), boxes)
+
+
+@dataclass(frozen=True)
+class Film:
+    scenes: int
+    background: tuple[int, ...]
+    discs: tuple[Disc, ...]
+
+    def frame(self, scene: int) -> Image.Image:
+        image = Image.new("RGB", SIZE, self.background)
+        pen = ImageDraw.Draw(image)
+        for disc in self.discs:
+            if box := disc.places.get(scene):
+                _draw_disc(pen, box, COLOURS[disc.colour])
+                left, top, right, bottom = box.to_grid(SIZE)
+                centre = ((left + right) / 2, (top + bottom) / 2)
+                pen.text(centre, disc.digit, "black", ImageFont.load_default(FONT_SIZE), anchor="mm")
+        return image
+
+    def mask(self, scene: int) -> Image.Image:
+        """A palette image in which each disc has its number, from 1."""
+        image = Image.new("P", SIZE)
+        image.putpalette([0, 0, 0, *(channel for disc in self.discs for channel in COLOURS[disc.colour])])
+        for number, disc in enumerate(self.discs, 1):
+            if box := disc.places.get(scene):
+                _draw_disc(ImageDraw.Draw(image), box, number)
+        return image
+
+
+def invent_film(world: World, rng: random.Random) -> Film:
+    """The discs take the stage in turn; one that stays for several scenes moves in each."""
+    cuts = [0, *sorted(rng.sample(range(1, world.scenes), world.discs - 1)), world.scenes]
+    colours, digits = rng.sample(list(COLOURS), world.discs), rng.sample("0123456789", world.discs)
+    discs = []
+    for colour, digit, stay in zip(colours, digits, pairwise(cuts), strict=True):
+        places: dict[int, Box] = {}
+        for scene in range(*stay):
+            places[scene] = rng.choice([place for place in PLACES if place != places.get(scene - 1)])
+        discs.append(Disc(colour, digit, places))
+    return Film(world.scenes, tuple(rng.randrange(25, 60) for _ in range(3)), tuple(discs))
+
+
+def draw_world(world: World, seed: int, folder: Path) -> None:
+    """Write train.jsonl, test.jsonl (questions) and test_find.jsonl, their videos, and the test videos' masks."""
+    files: dict[str, list[Sample]] = {"test_find": [], "test": [], "train": []}
+    names = [("train", number) for number in range(world.train_videos)]
+    names += [("test", number) for number in range(world.test_videos)]
+    for split, number in tqdm(names, "drawing", unit="video"):
+        rng = random.Random(f"{seed} {split} {number}")
+        film = invent_film(world, rng)
+        video = folder / "videos" / f"{split}_{number:04}.mp4"
+        _write_video(film, video)
+        files[split] += [_question(film, disc, video, rng) for disc in film.discs]
+        if split == "test":
+            _write_masks(film, folder / "masks" / video.stem)
+            files["test_find"].append(_find_task(film, video, rng))
+        elif number % FIND_EVERY == 0:
+            files["train"].append(_find_task(film, video, rng))
+    # train.jsonl comes last: once it exists, the world is whole.
+    for name, samples in files.items():
+        write_samples(folder / f"{name}.jsonl", samples)
+
+
+def _question(film: Film, disc: Disc, video: Path, rng: random.Random) -> Sample:
+    choices = [disc.digit, *rng.sample([digit for digit in "0123456789" if digit != disc.digit], CHOICES - 1)]
+    rng.shuffle(choices)
+    task = Task(f"{video.stem}_{disc.colour}", video, f"Which digit is on the {disc.colour} disc?", tuple(choices))
+    return Sample(task, disc.digit, *_tracks(film, disc.colour), category="digit")
+
+
+def _find_task(film: Film, video: Path, rng: random.Random) -> Sample:
+    present = [disc.colour for disc in film.discs]
+    colour = rng.choice([*present, rng.choice([colour for colour in COLOURS if colour not in present])])
+    task = Task(f"{video.stem}_find", video, f"the {colour} disc", kind="find")
+    return Sample(task, f"{colour} disc" if colour in present else NO_TARGET, *_tracks(film, colour), category="find")
+
+
+def _tracks(film: Film, colour: str) -> tuple[tuple[Track, ...], tuple[Track, ...]]:
+    """The discs of a colour, and the others."""
+    return (
+        tuple(disc.track for disc in film.discs if disc.colour == colour),
+        tuple(disc.track for disc in film.discs if disc.colour != colour),
+    )
+
+
+def _draw_disc(pen: ImageDraw.ImageDraw, box: Box, fill: int | tuple[int, int, int]) -> None:
+    left, top, right, bottom = box.to_grid(SIZE)
+    pen.ellipse((left, top, right - 1, bottom - 1), fill)
+
+
+def _write_video(film: Film, path: Path) -> None:
+    with atomically(path) as scratch, av.open(scratch, "w", format="mp4") as container:
+        stream = container.add_stream("libx264", FPS, options={"preset": "ultrafast", "crf": "16", "threads": "1"})
+        stream.width, stream.height = SIZE
+        for scene in range(film.scenes):
+            frame = av.VideoFrame.from_image(film.frame(scene)).reformat(format="yuv420p")
+            for step in range(FPS):
+                frame.pts = scene * FPS + step
+                container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+def _write_masks(film: Film, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in range(film.scenes * FPS):
+        film.mask(index // FPS).save(folder / f"{index:05}.png", compress_level=1)

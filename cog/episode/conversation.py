@@ -1,0 +1,50 @@
+"""What a policy is told: the opening prompt, and the reply to each glimpse."""
+
+from cog.episode import grammar
+from cog.episode.actions import Action, Answer, Malformed
+from cog.episode.answers import NO_TARGET
+from cog.episode.samples import LETTERS
+from cog.episode.trajectory import Trajectory
+from cog.video.boxes import Size
+from cog.video.pictures import Picture
+
+Message = list[str | Picture]
+
+
+def prompt(trajectory: Trajectory, grid: Size) -> Message:
+    """The question comes before the frames, so that the model reads them knowing what to look for."""
+    task = trajectory.task
+    if _is_direct(trajectory):
+        lines = [task.question]
+    else:
+        lines = [
+            f'Think briefly, then either zoom in with "Look at frame N: label [x1,y1,x2,y2]" on a {grid[0]}x{grid[1]} '
+            'grid, or end with "Answer: ...".',
+            f'Find, by object number or "{NO_TARGET}": {task.question}' if task.kind == "find" else task.question,
+        ]
+    lines += [f"{letter}. {choice}" for letter, choice in zip(LETTERS, task.choices, strict=False)]
+    message: Message = ["\n".join(lines)]
+    for frame, seconds in enumerate(trajectory.overview.seconds):
+        message += [f"\nFrame {frame + 1}, {round(seconds, 2):g}s", trajectory.picture(frame)]
+    if _is_direct(trajectory):
+        message.append("\nReply with the letter of the right choice." if task.choices else "\nReply in a few words.")
+    return message
+
+
+def observation(trajectory: Trajectory) -> Message:
+    """The crops of the last glimpse. Objects are numbered across the episode, so that an answer can name them."""
+    sightings = trajectory.sightings
+    first = len(sightings) - len(trajectory.glimpses[-1].boxes)
+    message: Message = []
+    for number, sighting in enumerate(sightings[first:], first + 1):
+        message += [f"Object {number}", trajectory.picture(sighting.frame, sighting.box)]
+    return [*message, "Answer now."] if trajectory.must_answer else message
+
+
+def read_reply(trajectory: Trajectory, text: str, grid: Size) -> Action:
+    action = grammar.parse(text, grid)
+    return Answer(text.strip()) if _is_direct(trajectory) and isinstance(action, Malformed) else action
+
+
+def _is_direct(trajectory: Trajectory) -> bool:
+    return trajectory.rules.max_glimpses == 0 and trajectory.task.kind == "question"

@@ -1,0 +1,58 @@
+"""The text of a turn: a short thought, then one action.
+
+    The cup is still full here.
+    Look at frame 3: cup [10,20,40,60]; hand [35,5,60,30]
+
+    It was poured out.
+    Answer: B
+
+Corners are written on the `grid` of whoever speaks, and stored as fractions of the frame.
+"""
+
+import re
+
+from cog.episode.actions import Action, Answer, Glimpse, Malformed
+from cog.episode.answers import ANSWER_MARKER
+from cog.video.boxes import Box, Size
+
+_GLIMPSE_MARKER = re.compile(r"\blook at frame ([0-9]{1,6}) ?:", re.IGNORECASE)
+_CORNER = r"\s*(-?[0-9]{1,6}(?:\.[0-9]{1,17})?)\s*"
+_LABELLED_BOX = re.compile(rf"([^\[\]]*)\[{','.join([_CORNER] * 4)}\][\s.]*")
+
+
+def render(action: Action, grid: Size) -> str:
+    if isinstance(action, Malformed):
+        return action.text
+    if isinstance(action, Answer):
+        line = f"Answer: {action.text}"
+    else:
+        boxes = (
+            f"{_plain_label(label)} [{','.join(map(str, box.to_grid(grid)))}]"
+            for label, box in zip(action.labels, action.boxes, strict=True)
+        )
+        line = f"Look at frame {action.frame + 1}: {'; '.join(boxes)}"
+    return f"{action.thought}\n{line}".strip()
+
+
+def parse(text: str, grid: Size) -> Action:
+    """Read the last action in a turn, so that a withdrawn one does not count."""
+    markers = [*_GLIMPSE_MARKER.finditer(text), *ANSWER_MARKER.finditer(text)]
+    if not markers:
+        return Malformed("no action", text)
+    marker = max(markers, key=re.Match.start)
+    thought, rest = text[: marker.start()].strip(), text[marker.end() :].strip()
+    if marker.re is ANSWER_MARKER:
+        return Answer(rest, thought)
+    labels, boxes = [], []
+    for part in rest.removesuffix(";").split(";"):
+        match = _LABELLED_BOX.fullmatch(part)
+        if not match:
+            return Malformed("unreadable box", text)
+        labels.append(_plain_label(match[1]))
+        boxes.append(Box.from_grid([float(corner) for corner in match.groups()[1:]], grid))
+    return Glimpse(int(marker[1]) - 1, tuple(boxes), tuple(labels), thought)
+
+
+def _plain_label(label: str) -> str:
+    """A label may come from a data set, and must not read as punctuation or as another action."""
+    return " ".join(ANSWER_MARKER.sub(" ", " ".join(re.sub(r"[\[\];:]", " ", label).split())).split()) or "object"

@@ -1,0 +1,67 @@
+"""A Task is what a model may see. A Sample adds the labels."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Literal
+
+from cog.errors import UserError
+from cog.video.boxes import Box
+
+Kind = Literal["question", "find"]
+Span = tuple[float, float]
+
+LETTERS = ascii_uppercase
+TIME_TOLERANCE = 1e-3
+"""Seconds in a file are rounded; a frame's true time is not."""
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    video: Path
+    question: str
+    choices: tuple[str, ...] = ()
+    kind: Kind = "question"
+    fps: float | None = None
+
+    def __post_init__(self) -> None:
+        if not self.question.strip():
+            raise UserError("the question is empty")
+        if self.choices and self.kind == "find":
+            raise UserError("a find task has no choices")
+        if self.choices and not 2 <= len(self.choices) <= len(LETTERS):
+            raise UserError(f"a question takes 2 to {len(LETTERS)} choices, not {len(self.choices)}")
+        if not all(choice.strip() for choice in self.choices):
+            raise UserError("a choice is empty")
+
+
+@dataclass(frozen=True)
+class Track:
+    """An object during some spans of time. Without boxes, only the time is labelled."""
+
+    label: str
+    spans: tuple[Span, ...]
+    boxes: tuple[tuple[float, Box], ...] = ()
+
+    def box_at(self, seconds: float) -> Box | None:
+        """The labelled box nearest in time, if the object is there at all."""
+        span = next((span for span in self.spans if distance(span, seconds) == 0), None)
+        if span is None or not self.boxes:
+            return None
+        return min(self.boxes, key=lambda timed: (distance(span, timed[0]), abs(timed[0] - seconds)))[1]
+
+
+@dataclass(frozen=True)
+class Sample:
+    task: Task
+    answer: str
+    """The right choice's text, or a short text. A find task's targets are its evidence."""
+    evidence: tuple[Track, ...] = ()
+    distractors: tuple[Track, ...] = ()
+    category: str | None = None
+
+
+def distance(span: Span, seconds: float) -> float:
+    """Seconds from a moment to a span: 0 inside it."""
+    return max(span[0] - seconds - TIME_TOLERANCE, seconds - span[1] - TIME_TOLERANCE, 0.0)

@@ -1,0 +1,126 @@
+"""The state of an episode, and the one transition that search, training and inference all take."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+from cog.episode import grammar
+from cog.episode.actions import Action, Answer, Glimpse, Malformed, Turn
+from cog.episode.answers import parse_choice, parse_targets
+from cog.episode.samples import Task
+from cog.errors import UserError
+from cog.settings import Rules
+from cog.video.boxes import THOUSANDTHS, Box
+from cog.video.decode import open_video
+from cog.video.pictures import Overview, Picture
+
+
+class Sighting(NamedTuple):
+    """One glimpsed object."""
+
+    frame: int
+    box: Box
+    label: str
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    task: Task
+    overview: Overview
+    rules: Rules
+    turns: tuple[Turn, ...] = ()
+    blank_crops: bool = False
+
+    @classmethod
+    def start(cls, task: Task, rules: Rules, blank_crops: bool = False) -> Self:
+        try:
+            overview = Overview.of(open_video(task.video, task.fps), rules.num_frames)
+        except UserError as error:
+            raise UserError(f"sample {task.id}: {error}") from error
+        return cls(task, overview, rules, blank_crops=blank_crops)
+
+    def step(self, turn: Turn) -> Self:
+        """Take a turn. One that breaks the rules is kept as Malformed, with its tokens."""
+        if self.done:
+            raise ValueError("the episode is over")
+        if reason := self._objection(turn.action):
+            turn = replace(turn, action=Malformed(reason, grammar.render(turn.action, THOUSANDTHS)))
+        return replace(self, turns=(*self.turns, turn))
+
+    def _objection(self, action: Action) -> str | None:
+        if isinstance(action, Glimpse):
+            if self.must_answer:
+                return "no glimpse left"
+            if not 0 <= action.frame < len(self.overview.indices):
+                return "no such frame"
+            if action.frame < self.earliest_frame:
+                return "frame goes back in time"
+            if len(action.boxes) > self.rules.max_boxes:
+                return "too many boxes"
+            if not all(box.area for box in action.boxes):
+                return "empty box"
+        elif isinstance(action, Answer):
+            if self.task.kind == "find" and parse_targets(action.text, len(self.sightings)) is None:
+                return "answer names no glimpsed object"
+            if self.task.choices and parse_choice(action.text, self.task.choices) is None:
+                return "answer names no choice"
+            if not action.text.strip():
+                return "empty answer"
+        return None
+
+    @property
+    def actions(self) -> tuple[Action, ...]:
+        return tuple(turn.action for turn in self.turns)
+
+    @property
+    def glimpses(self) -> list[Glimpse]:
+        return [action for action in self.actions if isinstance(action, Glimpse)]
+
+    @property
+    def sightings(self) -> list[Sighting]:
+        return [
+            Sighting(glimpse.frame, box, label)
+            for glimpse in self.glimpses
+            for box, label in zip(glimpse.boxes, glimpse.labels, strict=True)
+        ]
+
+    @property
+    def done(self) -> bool:
+        return bool(self.turns) and not isinstance(self.turns[-1].action, Glimpse)
+
+    @property
+    def must_answer(self) -> bool:
+        return len(self.glimpses) >= self.rules.max_glimpses
+
+    @property
+    def earliest_frame(self) -> int:
+        return max((glimpse.frame for glimpse in self.glimpses), default=0)
+
+    @property
+    def fault(self) -> str | None:
+        """Why the episode ended without an answer, if it did."""
+        last = self.turns[-1].action if self.turns else None
+        return last.reason if isinstance(last, Malformed) else None
+
+    @property
+    def answer(self) -> str | None:
+        """The answer, with a choice spelt out as its text."""
+        last = self.turns[-1].action if self.turns else None
+        if not isinstance(last, Answer):
+            return None
+        choice = parse_choice(last.text, self.task.choices) if self.task.choices else None
+        return last.text if choice is None else self.task.choices[choice]
+
+    @property
+    def targets(self) -> list[Sighting]:
+        """The objects that the answer to a find task names."""
+        sightings = self.sightings
+        return [sightings[number] for number in parse_targets(self.answer or "", len(sightings)) or []]
+
+    def picture(self, frame: int, box: Box | None = None) -> Picture:
+        """An overview frame, or with a box, its crop from the full-resolution frame."""
+        side = self.rules.crop_size if box else self.rules.frame_size
+        return Picture(self.overview.video, self.overview.indices[frame], side, box, bool(box) and self.blank_crops)
+
+    def locate(self, frame: int) -> dict[str, Any]:
+        """An overview frame as users see it: its number, and its index and time in the video."""
+        return {"frame": frame + 1, "index": self.overview.indices[frame], "seconds": self.overview.seconds[frame]}

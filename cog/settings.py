@@ -1,0 +1,157 @@
+"""Every setting, with its default and its limits. A recipe is a `Recipe` written as YAML."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+SCRIPTED = "scripted"
+
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class Rules(Settings):
+    """What shapes an episode. A trained model keeps these with its weights."""
+
+    num_frames: int = Field(16, ge=1, le=512)
+    """Overview frames, evenly spaced in time."""
+    frame_size: int = Field(336, ge=28, le=2048)
+    """An overview frame has about this many pixels squared."""
+    crop_size: int = Field(336, ge=28, le=2048)
+    """A crop has about this many pixels squared."""
+    max_glimpses: int = Field(4, ge=0, le=32)
+    """Glimpses before the model must answer; with 0 it answers directly."""
+    max_boxes: int = Field(4, ge=1, le=32)
+    """Boxes in one glimpse."""
+    max_turn_tokens: int = Field(192, ge=1, le=8192)
+    """Tokens in one turn of the model."""
+
+
+class Runtime(Settings):
+    """How a local model runs."""
+
+    dtype: Literal["auto", "bfloat16", "float32"] = "auto"
+    """auto is bfloat16 where the hardware has it."""
+    max_tokens: int | None = Field(None, ge=1)
+    """Tokens in one episode; by default, the model's context."""
+    cache_dir: AbsolutePath = Field(
+        default_factory=lambda: Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "chain-of-glimpse"
+    )
+    """Where vision features are kept. Safe to delete."""
+    cache_gb: float = Field(20, ge=0)
+    """The size of that folder."""
+
+
+class Teacher(Settings):
+    model: str = SCRIPTED
+    """The model's name at the endpoint. `scripted` follows labelled evidence and needs no key."""
+    base_url: str | None = None
+    """An OpenAI-compatible endpoint; by default, OpenAI's."""
+    api_key_env: str = "OPENAI_API_KEY"
+    """The environment variable that holds the key."""
+    request: dict[str, Any] = {}
+    """Extra request fields, such as temperature or logprobs. None is sent unasked."""
+    timeout: float = Field(120, gt=0)
+    """Seconds to wait for one reply."""
+    error_rate: Share = 0.2
+    """How often the scripted teacher looks in the wrong place."""
+
+
+class Search(Settings):
+    rollouts: int = Field(8, ge=1, le=10_000)
+    """Walks from the root to an answer, per question."""
+    candidates: int = Field(3, ge=1, le=64)
+    """Actions that the teacher proposes at a node."""
+    exploration: float = Field(2.0, ge=0)
+    """The lambda of PUCT."""
+    top_k: int = Field(3, ge=1)
+    """Paths harvested per question."""
+
+
+class Lora(Settings):
+    rank: int = Field(16, ge=1)
+    """Rank of the adapter."""
+    alpha: int = Field(32, ge=1)
+    """The adapter is scaled by alpha / rank."""
+
+
+class Sft(Settings):
+    stop_at: Share | None = None
+    """Stop early once the model gives the harvested paths this mean probability."""
+    trainer: dict[str, Any] = {}
+    """Fields of TRL's SFTConfig."""
+
+
+class Grpo(Settings):
+    hard_share: float = Field(0.15, gt=0, le=1)
+    """The most of the training set that is taken as hard samples."""
+    trainer: dict[str, Any] = {}
+    """Fields of TRL's GRPOConfig."""
+
+
+class Inference(Settings):
+    best_of: int = Field(8, ge=1, le=256)
+    """Trajectories that vote on an answer; 1 decodes greedily."""
+    temperature: float = Field(0.7, gt=0)
+    """Sampling temperature of those trajectories."""
+    batch_size: int = Field(8, ge=1)
+    """Questions that are decoded together."""
+
+
+class Evaluation(Inference):
+    blank_crops: bool = False
+    """Also score the last stage with grey crops, to show what it owes to its glimpses."""
+
+
+class World(Settings):
+    train_videos: int = Field(150, ge=1)
+    """Synthetic videos to train on."""
+    test_videos: int = Field(40, ge=1)
+    """Synthetic videos to hold out."""
+    scenes: int = Field(4, ge=1, le=64)
+    """Seconds in a video; discs come, go and move between them."""
+    discs: int = Field(3, ge=1, le=5)
+    """Discs in a video."""
+
+    @model_validator(mode="after")
+    def _each_disc_has_a_scene(self) -> Self:
+        if self.discs > self.scenes:
+            raise ValueError("there must be at least as many scenes as discs")
+        return self
+
+
+class Recipe(Rules, Runtime):
+    model: str | None = None
+    """A Qwen2.5-VL or SmolVLM2 model by name or folder; to ask or evaluate, also an export or a run folder."""
+    samples: AbsolutePath | None = None
+    """The samples file."""
+    eval_samples: AbsolutePath | None = None
+    """Held-out samples; by default, a share of the videos in `samples`."""
+    holdout: float = Field(0.1, gt=0, lt=1)
+    """That share."""
+    output_dir: AbsolutePath | None = None
+    """The folder to write."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Seeds the data, the search, the training and the sampling."""
+    alpha: float = Field(0.5, ge=0)
+    """Weight of the evidence reward."""
+    world: World | None = None
+    """Draw synthetic videos in place of `samples`."""
+    teacher: Teacher = Teacher()
+    search: Search = Search()
+    lora: Lora = Lora()
+    sft: Sft = Sft()
+    grpo: Grpo = Grpo()
+    eval: Evaluation = Evaluation()
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(**self.model_dump(include=set(Rules.model_fields)))

@@ -1,0 +1,1 @@
+"""Pixels: decoding, sampling, cropping, boxes and masks."""

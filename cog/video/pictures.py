@@ -1,0 +1,72 @@
+"""Frames and crops by reference. Nothing is decoded until `render`, so a cached picture costs no decoding."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from PIL import Image
+
+from cog.video.boxes import Box, Size
+from cog.video.decode import Video
+
+
+@dataclass(frozen=True)
+class Picture:
+    video: Video
+    index: int
+    side: int
+    """It is shown at about this many pixels squared."""
+    box: Box | None = None
+    blank: bool = False
+
+    @property
+    def corners(self) -> tuple[int, int, int, int]:
+        return (self.box or Box(0, 0, 1, 1)).to_grid(self.video.size)
+
+    @property
+    def source_size(self) -> Size:
+        left, top, right, bottom = self.corners
+        return right - left, bottom - top
+
+    @property
+    def content(self) -> tuple[object, ...]:
+        """Equal for equal pixels, wherever the video is kept."""
+        return () if self.blank else (self.video.digest, self.index, self.corners)
+
+
+@dataclass(frozen=True)
+class Overview:
+    """The frames of a video that a model is shown."""
+
+    video: Video
+    indices: tuple[int, ...]
+
+    @classmethod
+    def of(cls, video: Video, count: int) -> Self:
+        """Frames evenly spaced in time from first to last. None repeats, so a short video gives fewer."""
+        if len(video.seconds) <= count:
+            return cls(video, tuple(range(len(video.seconds))))
+        end = video.seconds[-1]
+        moments = np.linspace(0, end, count) if count > 1 else [end / 2]
+        return cls(video, tuple(sorted({video.index_at(moment) for moment in moments})))
+
+    @property
+    def seconds(self) -> list[float]:
+        return self.video.seconds[list(self.indices)].tolist()
+
+
+def render(sizes: Mapping[Picture, Size]) -> Iterator[tuple[Picture, Image.Image]]:
+    """Yield each picture at the size asked for, in one pass over each video."""
+    wanted: dict[Video, dict[int, list[Picture]]] = defaultdict(lambda: defaultdict(list))
+    for picture, size in sizes.items():
+        if picture.blank:
+            yield picture, Image.new("RGB", size, "grey")
+        else:
+            wanted[picture.video][picture.index].append(picture)
+    for video, by_index in wanted.items():
+        for index, frame in video.read(by_index):
+            for picture in by_index[index]:
+                cut = frame.crop(picture.box.to_grid(frame.size)) if picture.box else frame
+                yield picture, cut.resize(sizes[picture], Image.Resampling.BICUBIC)
