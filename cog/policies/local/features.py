@@ -1,0 +1,113 @@
+"""The vision tower is frozen, so a frame or crop is decoded and encoded once, whatever the epoch, stage or run."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import safetensors.torch
+import torch
+import xxhash
+from cachetools import LRUCache
+from PIL import Image
+from safetensors import SafetensorError
+
+from cog.files import atomically, digest
+from cog.policies.local.backbones import Backbone
+from cog.video.boxes import Size
+from cog.video.pictures import Picture, render
+
+RENDERING_VERSION = 1
+"""Raise this when a change to decoding, cropping or resizing changes pixels."""
+MEMORY_BYTES = 1 << 30
+BATCH_PIXELS = 1 << 19
+
+
+class FeatureStore:
+    """Tensors by key, in memory and in a folder of bounded size. The least recently used go first."""
+
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        self.folder, self.max_bytes = folder, max_bytes
+        self._memory: LRUCache[str, torch.Tensor] = LRUCache(MEMORY_BYTES, getsizeof=lambda tensor: tensor.nbytes)
+        self._room = 0
+
+    def get(self, key: str) -> torch.Tensor | None:
+        if key not in self._memory:
+            try:
+                self._memory[key] = safetensors.torch.load(self._path(key).read_bytes())["features"]
+                os.utime(self._path(key))
+            except (FileNotFoundError, SafetensorError):
+                return None
+        return self._memory[key]
+
+    def put(self, key: str, tensor: torch.Tensor) -> None:
+        self._memory[key] = tensor
+        data = safetensors.torch.save({"features": tensor})
+        if len(data) > self.max_bytes:
+            return
+        if len(data) > self._room:
+            self._make_room(len(data))
+        with atomically(self._path(key)) as scratch:
+            scratch.write_bytes(data)
+        self._room -= len(data)
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{key}.features"
+
+    def _make_room(self, needed: int) -> None:
+        """Free a tenth at a time, so that the folder is seldom listed."""
+        entries = []
+        for path in self.folder.glob("*.features"):
+            with suppress(FileNotFoundError):  # another process is evicting too
+                stat = path.stat()
+                entries.append((stat.st_mtime_ns, stat.st_size, path))
+        self._room = self.max_bytes - sum(size for _, size, _ in entries)
+        for _, size, path in sorted(entries):
+            if self._room >= max(needed, self.max_bytes // 10):
+                break
+            path.unlink(missing_ok=True)
+            self._room += size
+
+
+class FeatureCache:
+    def __init__(self, backbone: Backbone, store: FeatureStore) -> None:
+        self.backbone, self.store = backbone, store
+
+    def __call__(self, pictures: Iterable[Picture]) -> dict[Picture, torch.Tensor]:
+        """Each picture's token embeddings, on the CPU."""
+        keys = {picture: self._key(picture) for picture in dict.fromkeys(pictures)}
+        found = {key: features for key in keys.values() if (features := self.store.get(key)) is not None}
+        missing = {key: picture for picture, key in keys.items() if key not in found}
+        waiting: dict[Size, dict[str, Image.Image]] = defaultdict(dict)
+        for picture, image in render({picture: self.backbone.shown_size(picture) for picture in missing.values()}):
+            waiting[image.size][keys[picture]] = image
+            if len(waiting[image.size]) * image.width * image.height >= BATCH_PIXELS:
+                found |= self._encode(waiting.pop(image.size))
+        for batch in waiting.values():
+            found |= self._encode(batch)
+        return {picture: found[key] for picture, key in keys.items()}
+
+    def _encode(self, images: dict[str, Image.Image]) -> dict[str, torch.Tensor]:
+        # A trainer's autocast must not reach the tower: features may depend on nothing but their key.
+        with torch.no_grad(), torch.autocast(self.backbone.model.device.type, enabled=False):
+            encoded = self.backbone.encode(list(images.values()))
+        features = {key: tensor.to("cpu", copy=True) for key, tensor in zip(images, encoded, strict=True)}
+        for key, tensor in features.items():
+            self.store.put(key, tensor)
+        return features
+
+    def _key(self, picture: Picture) -> str:
+        return digest([self._tower_digest, picture.content, self.backbone.shown_size(picture)])
+
+    @cached_property
+    def _tower_digest(self) -> str:
+        """Of the weights themselves, since a name or folder can come to hold other ones."""
+        weights = xxhash.xxh3_128()
+        for name in self.backbone.vision_names:
+            for parameter in getattr(self.backbone.model.model, name).parameters():
+                weights.update(parameter.detach().cpu().flatten().view(torch.uint8).numpy().data)
+        preprocessing = self.backbone.processor.image_processor.to_json_string()
+        tower = self.backbone.model.config.vision_config.to_json_string()
+        return digest([RENDERING_VERSION, weights.hexdigest(), preprocessing, tower])

@@ -1,0 +1,65 @@
+"""Many transcripts as one sequence, for a forward and backward pass that computes shared tokens once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+from cog.policies.local.backbones import Backbone
+from cog.policies.local.chat import Transcript
+from cog.policies.local.tree import ROOT, TokenTree
+
+
+class PackedTree:
+    """Each transcript adds the part of itself that no earlier one has: its *branch*."""
+
+    def __init__(self, backbone: Backbone, transcripts: Sequence[Transcript]) -> None:
+        device = backbone.model.device
+        tree = TokenTree(backbone)
+        self._branch_lengths: list[int] = []
+        self._path_lengths: list[int] = []
+        paths: list[int] = []
+        predictions: dict[tuple[int, Any], int] = {}
+        rows = []
+        for transcript in transcripts:
+            size_before, path, row = tree.size, [ROOT], []
+            for segment in transcript:
+                slots = tree.extend(path[-1], segment.items)
+                if segment.trained:
+                    pairs = zip([path[-1], *slots[:-1]], segment.items, strict=True)
+                    row += [predictions.setdefault(pair, len(predictions)) for pair in pairs]
+                path += slots
+            rows.append(torch.tensor(row, device=device))
+            if tree.size > size_before:
+                self._branch_lengths.append(tree.size - size_before)
+                self._path_lengths.append(len(path) - 1)
+                paths += path[1:]
+
+        self.tokens = tree.take_new()
+        # Each distinct trained token, and the slot that predicts it.
+        self.sources, self.targets = torch.tensor(list(predictions), device=device).unbind(1)
+        # For each transcript, its trained tokens as indices into those, padded on the right.
+        self.rows = pad_sequence(rows, batch_first=True)
+        self.mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
+        self._paths = torch.tensor(paths, device=device)
+        self._causal_masks = [
+            None if branch == path else torch.ones(1, 1, branch, path, dtype=torch.bool, device=device).tril(path - branch)
+            for branch, path in zip(self._branch_lengths, self._path_lengths, strict=True)
+        ]
+
+    def by_transcript(self, values: torch.Tensor) -> torch.Tensor:
+        """Spread one value per distinct trained token over the transcripts, with 0 as padding."""
+        return values[self.rows] * self.mask
+
+    def attend(self, layer: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        """Each branch attends to its own path alone, so cost is not quadratic in the size of the tree."""
+        branches = query.split(self._branch_lengths, dim=2)
+        keys = key.index_select(2, self._paths).split(self._path_lengths, dim=2)
+        values = value.index_select(2, self._paths).split(self._path_lengths, dim=2)
+        outputs = [
+            sdpa_attention_forward(layer, *inputs, scaling=layer.scaling)[0]
+            for inputs in zip(branches, keys, values, self._causal_masks, strict=True)
+        ]
+        return torch.cat(outputs, dim=1)

@@ -1,0 +1,68 @@
+"""A local model as a policy: one prefill per question, and a KV cache that lasts across glimpses."""
+
+import random
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from cog.episode.actions import Turn
+from cog.episode.rollout import rollout
+from cog.episode.trajectory import Trajectory
+from cog.policies.local.chat import Item
+from cog.policies.local.kv_cache import TreeCache
+from cog.policies.local.model import LocalModel
+
+
+def sample_groups(
+    model: LocalModel, starts: Sequence[Trajectory], count: int, temperature: float, seeds: Sequence[str]
+) -> list[list[Trajectory]]:
+    """Roll each start out `count` times. Temperature 0 is greedy.
+
+    Each rollout draws from a generator of its own, so it does not depend on what else is in the batch. Nothing of a
+    checkpoint's generation config (top_k, repetition penalty) applies: we sample the distribution that we train.
+    """
+    generators = [random.Random(f"{seed} {copy}") for seed in seeds for copy in range(count)]
+    tree_of_row = [tree for tree in range(len(starts)) for _ in range(count)]
+    with model.evaluating():
+        sampler = _Sampler(model, TreeCache(model, tree_of_row), generators, temperature)
+        ends = rollout(sampler, [starts[tree] for tree in tree_of_row])
+    return [ends[first : first + count] for first in range(0, len(ends), count)]
+
+
+class _Sampler:
+    def __init__(self, model: LocalModel, cache: TreeCache, generators: list[random.Random], temperature: float):
+        self.model, self.cache, self.generators, self.temperature = model, cache, generators, temperature
+
+    def act(self, trajectories: Mapping[int, Trajectory]) -> dict[int, Turn]:
+        chat = self.model.chat
+        cues = {trajectory: chat.cue(trajectory) for trajectory in set(trajectories.values())}
+        # The token that ended a turn has been sampled, but not yet read.
+        feeds: dict[int, Sequence[Item]] = {
+            row: (chat.end_of_turn, *cues[trajectory]) if trajectory.turns else cues[trajectory]
+            for row, trajectory in trajectories.items()
+        }
+        tokens: dict[int, list[int]] = {row: [] for row in trajectories}
+        logprobs: dict[int, list[float]] = {row: [] for row in trajectories}
+        while feeds:
+            rows = list(feeds)
+            drawn = self._draw(rows, *self.cache.feed(feeds))
+            feeds = {}
+            for row, token, logprob in zip(rows, *drawn, strict=True):
+                tokens[row].append(token)
+                logprobs[row].append(logprob)
+                if token != chat.end_of_turn and len(tokens[row]) < trajectories[row].rules.max_turn_tokens:
+                    feeds[row] = (token,)
+        return {
+            row: Turn(chat.read(trajectory, tokens[row]), tuple(tokens[row]), tuple(logprobs[row]))
+            for row, trajectory in trajectories.items()
+        }
+
+    def _draw(self, rows: list[int], hidden: torch.Tensor, tips: list[int]) -> tuple[list[int], list[float]]:
+        logprobs = self.model.next_token_logprobs(hidden, self.temperature or 1.0)
+        if self.temperature:
+            cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)[tips]
+            uniform = cumulative.new_tensor([[self.generators[row].random()] for row in rows])
+            tokens = torch.searchsorted(cumulative, uniform * cumulative[:, -1:], right=True)[:, 0]
+        else:
+            tokens = logprobs.argmax(-1)[tips]
+        return tokens.tolist(), logprobs[tips, tokens].tolist()

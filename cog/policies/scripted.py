@@ -1,0 +1,77 @@
+"""A teacher that needs no model: it follows a sample's labelled evidence, and errs at a set rate."""
+
+import random
+from collections.abc import Mapping
+
+import numpy as np
+
+from cog.episode.actions import Action, Answer, Glimpse, Turn
+from cog.episode.answers import NO_TARGET
+from cog.episode.rewards import MATCH_IOU, Views, overlaps, views
+from cog.episode.samples import Sample
+from cog.episode.trajectory import Trajectory
+from cog.errors import UserError
+from cog.video.boxes import Box
+
+WHOLE_FRAME = Box(0, 0, 1, 1)
+
+
+class ScriptedTeacher:
+    def __init__(self, sample: Sample, error_rate: float, seed: int) -> None:
+        if sample.task.kind == "question" and not sample.evidence:
+            raise UserError(
+                f"sample {sample.task.id} labels no evidence for the scripted teacher to follow: "
+                "label some, or set --teacher.model to a model"
+            )
+        self.sample, self.error_rate = sample, error_rate
+        self.rng = random.Random(f"{seed} {sample.task.id}")
+        self.labels = [track.label for track in sample.evidence for _ in ([track] if track.boxes else track.spans)]
+
+    def act(self, trajectories: Mapping[int, Trajectory]) -> dict[int, Turn]:
+        return {row: Turn(self._choose(trajectory)) for row, trajectory in trajectories.items()}
+
+    def _choose(self, trajectory: Trajectory) -> Action:
+        evidence = views(self.sample.evidence, trajectory.overview.seconds)
+        overlap = overlaps(trajectory.sightings, evidence)
+        ahead = {
+            number: {frame: box for frame, box in piece.items() if frame >= trajectory.earliest_frame}
+            for number, piece in enumerate(evidence)
+            if not (overlap[:, number] >= MATCH_IOU).any()
+        }
+        reachable = {number: piece for number, piece in ahead.items() if piece}
+        if not reachable or trajectory.must_answer:
+            return self._answer(overlap, has_seen_all=not ahead)
+        if self.rng.random() < self.error_rate:
+            return self._stray(trajectory, self.labels[min(reachable)])
+        return self._look(reachable, trajectory.rules.max_boxes)
+
+    def _look(self, unseen: dict[int, Views], max_boxes: int) -> Glimpse:
+        # Time only runs forward, so the evidence that leaves first comes first.
+        urgent = sorted(unseen, key=lambda number: max(unseen[number]))
+        frame = self.rng.choice(list(unseen[urgent[0]]))
+        shown = [number for number in urgent if frame in unseen[number]][:max_boxes]
+        boxes = tuple(unseen[number][frame] or WHOLE_FRAME for number in shown)
+        return _glimpse(frame, boxes, tuple(self.labels[number] for number in shown))
+
+    def _stray(self, trajectory: Trajectory, label: str) -> Glimpse:
+        """Take a distractor, or where there is none an arbitrary place, for the evidence."""
+        seconds = trajectory.overview.seconds
+        frame = self.rng.randrange(trajectory.earliest_frame, len(seconds))
+        others = [box for track in self.sample.distractors if (box := track.box_at(seconds[frame]))]
+        left, top = self.rng.choice([0, 0.5]), self.rng.choice([0, 0.5])
+        return _glimpse(frame, (self.rng.choice(others or [Box(left, top, left + 0.5, top + 0.5)]),), (label,))
+
+    def _answer(self, overlap: np.ndarray, has_seen_all: bool) -> Answer:
+        """It knows only what this path has glimpsed. Otherwise it guesses."""
+        task = self.sample.task
+        thought = "Now I know." if has_seen_all else "I must guess."
+        if task.kind == "find":
+            found = sorted({int(column.argmax()) + 1 for column in overlap.T if (column >= MATCH_IOU).any()})
+            return Answer(", ".join(map(str, found)) or NO_TARGET, thought)
+        if has_seen_all:
+            return Answer(self.sample.answer, thought)
+        return Answer(self.rng.choice(task.choices) if task.choices else "unknown", thought)
+
+
+def _glimpse(frame: int, boxes: tuple[Box, ...], labels: tuple[str, ...]) -> Glimpse:
+    return Glimpse(frame, boxes, labels, f"Where is {labels[0]}?")

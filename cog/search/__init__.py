@@ -1,0 +1,1 @@
+"""Tree search for good chains of glimpses. It knows no model."""
