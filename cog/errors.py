@@ -1,6 +1,6 @@
 """Mistakes that a user can mend, which the command shows in one line and without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any, TypeVar, get_args
 
@@ -30,6 +30,11 @@ def validated(model: type[Model], fields: Any) -> Model:
 def unknown_key(key: str, known: Iterable[str]) -> UserError:
     nearest = get_close_matches(key, list(known), n=1)
     return UserError(f"unknown key {key}" + (f"; did you mean {nearest[0]}?" if nearest else ""))
+
+
+def some_of(things: Sequence[object], shown: int = 3) -> str:
+    rest = f" and {len(things) - shown} more" if len(things) > shown else ""
+    return ", ".join(map(str, things[:shown])) + rest
 
 
 def section_of(annotation: Any) -> type[BaseModel] | None:

@@ -82,3 +82,25 @@ def digest_files(paths: Iterable[Path]) -> str:
             while block := file.read(1 << 20):
                 state.update(block)
     return state.hexdigest()
+
+
+class Journal:
+    """JSON Lines that grow a record at a time, for work that is resumed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a+b") as file:
+            file.seek(0)
+            whole, _, torn = file.read().rpartition(b"\n")
+            if torn:  # the process died while writing it
+                file.truncate(file.tell() - len(torn))
+        try:
+            self.records: list[dict[str, Any]] = [json.loads(line) for line in whole.splitlines()]
+        except ValueError as error:
+            raise UserError(f"{path} is damaged: {error}") from error
+
+    def append(self, record: dict[str, Any]) -> None:
+        with self.path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record) + "\n")
+        self.records.append(record)

@@ -3,8 +3,11 @@
 import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from cog.errors import UserError
 
 SCRIPTED = "scripted"
 
@@ -50,10 +53,20 @@ class Runtime(Settings):
     """The size of that folder."""
 
 
+def _without_credentials(url: str) -> str:
+    """A recipe is saved and printed. UserError, unlike ValueError, does not get the input quoted by pydantic."""
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or "@" in parts.netloc or parts.query:
+        raise UserError(
+            "teacher.base_url must be a plain http(s) address; a key goes in teacher.api_key_env's variable"
+        )
+    return url
+
+
 class Teacher(Settings):
     model: str = SCRIPTED
     """The model's name at the endpoint. `scripted` follows labelled evidence and needs no key."""
-    base_url: str | None = None
+    base_url: Annotated[str, AfterValidator(_without_credentials)] | None = None
     """An OpenAI-compatible endpoint; by default, OpenAI's."""
     api_key_env: str = "OPENAI_API_KEY"
     """The environment variable that holds the key."""
@@ -155,3 +168,13 @@ class Recipe(Rules, Runtime):
     @property
     def rules(self) -> Rules:
         return Rules(**self.model_dump(include=set(Rules.model_fields)))
+
+    def require_model(self) -> str:
+        if not self.model:
+            raise UserError("no model: give --model, or a recipe such as --config smolvlm2")
+        return self.model
+
+    def require_output_dir(self) -> Path:
+        if not self.output_dir:
+            raise UserError("no folder to write to: give --output_dir")
+        return self.output_dir

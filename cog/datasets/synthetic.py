@@ -106,7 +106,6 @@ def draw_world(world: World, seed: int, folder: Path) -> None:
             files["test_find"].append(_find_task(film, video, rng))
         elif number % FIND_EVERY == 0:
             files["train"].append(_find_task(film, video, rng))
-    # train.jsonl comes last: once it exists, the world is whole.
     for name, samples in files.items():
         write_samples(folder / f"{name}.jsonl", samples)
 

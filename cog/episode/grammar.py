@@ -27,11 +27,15 @@ def render(action: Action, grid: Size) -> str:
         line = f"Answer: {action.text}"
     else:
         boxes = (
-            f"{_plain_label(label)} [{','.join(map(str, box.to_grid(grid)))}]"
+            f"{_plain_label(label)} {render_box(box, grid)}"
             for label, box in zip(action.labels, action.boxes, strict=True)
         )
         line = f"Look at frame {action.frame + 1}: {'; '.join(boxes)}"
     return f"{action.thought}\n{line}".strip()
+
+
+def render_box(box: Box, grid: Size) -> str:
+    return f"[{','.join(map(str, box.to_grid(grid)))}]"
 
 
 def parse(text: str, grid: Size) -> Action:

@@ -1,12 +1,14 @@
 """A Task is what a model may see. A Sample adds the labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_uppercase
-from typing import Literal
+from typing import Literal, Self
 
 from cog.errors import UserError
 from cog.video.boxes import Box
+from cog.video.decode import Video, open_video
 
 Kind = Literal["question", "find"]
 Span = tuple[float, float]
@@ -34,6 +36,20 @@ class Task:
             raise UserError(f"a question takes 2 to {len(LETTERS)} choices, not {len(self.choices)}")
         if not all(choice.strip() for choice in self.choices):
             raise UserError("a choice is empty")
+
+    @classmethod
+    def about(cls, video: str | Path, text: str, choices: Sequence[str] | None = None, kind: Kind = "question") -> Self:
+        """A task as someone asks it, outside any samples file."""
+        if isinstance(choices, str):
+            raise UserError("choices must be a list of texts, not one text")
+        path = Path(video).expanduser()
+        return cls(path.name, path, text.strip(), tuple(str(choice).strip() for choice in choices or ()), kind)
+
+    def open(self) -> Video:
+        try:
+            return open_video(self.video, self.fps)
+        except UserError as error:
+            raise UserError(f"sample {self.id}: {error}") from error
 
 
 @dataclass(frozen=True)

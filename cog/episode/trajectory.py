@@ -7,10 +7,8 @@ from cog.episode import grammar
 from cog.episode.actions import Action, Answer, Glimpse, Malformed, Turn
 from cog.episode.answers import parse_choice, parse_targets
 from cog.episode.samples import Task
-from cog.errors import UserError
 from cog.settings import Rules
 from cog.video.boxes import THOUSANDTHS, Box
-from cog.video.decode import open_video
 from cog.video.pictures import Overview, Picture
 
 
@@ -32,11 +30,7 @@ class Trajectory:
 
     @classmethod
     def start(cls, task: Task, rules: Rules, blank_crops: bool = False) -> Self:
-        try:
-            overview = Overview.of(open_video(task.video, task.fps), rules.num_frames)
-        except UserError as error:
-            raise UserError(f"sample {task.id}: {error}") from error
-        return cls(task, overview, rules, blank_crops=blank_crops)
+        return cls(task, Overview.of(task.open(), rules.num_frames), rules, blank_crops=blank_crops)
 
     def step(self, turn: Turn) -> Self:
         """Take a turn. One that breaks the rules is kept as Malformed, with its tokens."""
@@ -45,6 +39,10 @@ class Trajectory:
         if reason := self._objection(turn.action):
             turn = replace(turn, action=Malformed(reason, grammar.render(turn.action, THOUSANDTHS)))
         return replace(self, turns=(*self.turns, turn))
+
+    def after(self, taken: int) -> Self:
+        """The state when only the first turns had been taken."""
+        return replace(self, turns=self.turns[:taken])
 
     def _objection(self, action: Action) -> str | None:
         if isinstance(action, Glimpse):
@@ -114,7 +112,8 @@ class Trajectory:
     def targets(self) -> list[Sighting]:
         """The objects that the answer to a find task names."""
         sightings = self.sightings
-        return [sightings[number] for number in parse_targets(self.answer or "", len(sightings)) or []]
+        named = parse_targets(self.answer or "", len(sightings)) if self.task.kind == "find" else None
+        return [sightings[number] for number in named or []]
 
     def picture(self, frame: int, box: Box | None = None) -> Picture:
         """An overview frame, or with a box, its crop from the full-resolution frame."""

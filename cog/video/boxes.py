@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-import numpy as np
-
 Size = tuple[int, int]
 """Width and height."""
 
@@ -23,14 +21,6 @@ class Box(NamedTuple):
     def from_grid(cls, corners: Sequence[float], grid: Size) -> Self:
         """Read corners given on a grid (pixels, 0-100, 0-1000), clipped to the frame."""
         return cls(*(min(max(value / side, 0.0), 1.0) for value, side in zip(corners, grid * 2, strict=True)))
-
-    @classmethod
-    def around(cls, mask: np.ndarray) -> Self | None:
-        """The tightest box around a binary mask, if it holds anything."""
-        columns, rows = np.flatnonzero(mask.any(axis=0)).tolist(), np.flatnonzero(mask.any(axis=1)).tolist()
-        if not columns:
-            return None
-        return cls.from_grid((columns[0], rows[0], columns[-1] + 1, rows[-1] + 1), (mask.shape[1], mask.shape[0]))
 
     def to_grid(self, grid: Size) -> tuple[int, int, int, int]:
         """The nearest whole corners on a grid, at least one cell wide and high."""

@@ -131,6 +131,8 @@ def _open_unchanged(path: Path, fps: float, state: tuple[tuple[int, int], ...]) 
 
 def list_frames(folder: Path) -> list[Path]:
     """A folder's pictures, with 2.png before 10.png."""
+    if not folder.is_dir():
+        raise UserError(f"no folder of frames at {folder}")
     frames = [path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and path.name[0] != "."]
     if not frames:
         raise UserError(f"{folder} holds no frames ({', '.join(sorted(IMAGE_SUFFIXES))})")

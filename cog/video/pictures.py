@@ -3,11 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
+from cog.errors import UserError
+from cog.files import atomically
 from cog.video.boxes import Box, Size
 from cog.video.decode import Video
 
@@ -55,6 +58,18 @@ class Overview:
     @property
     def seconds(self) -> list[float]:
         return self.video.seconds[list(self.indices)].tolist()
+
+    def save(self, folder: Path) -> list[dict[str, Any]]:
+        """Write each frame at full resolution, as a PNG named by its index in the video."""
+        if folder.resolve() == self.video.path.resolve():
+            raise UserError(f"{folder} is the video itself: write its frames to another folder")
+        frames = []
+        for index, image in self.video.read(self.indices):
+            path = folder / f"{index:06}.png"
+            with atomically(path) as scratch:
+                image.save(scratch, "PNG", compress_level=1)
+            frames.append({"index": index, "seconds": float(self.video.seconds[index]), "path": str(path)})
+        return frames
 
 
 def render(sizes: Mapping[Picture, Size]) -> Iterator[tuple[Picture, Image.Image]]:

@@ -39,6 +39,14 @@ class Prediction:
             for glimpse in self.trajectory.glimpses
         ]
 
+    @property
+    def targets(self) -> list[dict[str, Any]]:
+        """The objects that the answer to a find task names."""
+        return [
+            {**self.trajectory.locate(frame), "box": list(box), "label": label}
+            for frame, box, label in self.trajectory.targets
+        ]
+
     def to_dict(self) -> dict[str, Any]:
         trajectory, last = self.trajectory, self.trajectory.actions[-1]
         record: dict[str, Any] = {"answer": self.answer, "glimpses": self.glimpses, "votes": self.votes}
@@ -49,9 +57,7 @@ class Prediction:
         if self.answer in trajectory.task.choices:
             record["choice"] = LETTERS[trajectory.task.choices.index(self.answer)]
         if trajectory.task.kind == "find":
-            record["targets"] = [
-                {**trajectory.locate(frame), "box": list(box), "label": label} for frame, box, label in trajectory.targets
-            ]
+            record["targets"] = self.targets
         return record
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 
 from cog.episode import conversation, grammar
@@ -16,6 +16,9 @@ from cog.video.pictures import Picture
 
 Item = int | Picture
 """A token id, or a picture that stands for all of its tokens."""
+
+_CROP_ALLOWANCE = 48
+"""Tokens beyond a crop's usual count: its caption, the template, and rounding of its shape."""
 
 
 @dataclass(frozen=True)
@@ -70,8 +73,7 @@ class Chat:
     def transcript(self, trajectory: Trajectory) -> Transcript:
         segments = []
         for taken, turn in enumerate(trajectory.turns):
-            before = replace(trajectory, turns=trajectory.turns[:taken])
-            segments += [Segment(self.cue(before)), Segment(turn.tokens, trained=True)]
+            segments += [Segment(self.cue(trajectory.after(taken))), Segment(turn.tokens, trained=True)]
         return segments
 
     def _user_turn(self, opening: str, message: Message) -> tuple[Item, ...]:
@@ -111,7 +113,3 @@ class Chat:
                 f"sample {start.task.id} needs {visual} visual tokens for its frames and up to {needed} tokens in all, "
                 f"but the limit is {self.max_tokens}: lower num_frames, frame_size, crop_size or max_glimpses"
             )
-
-
-_CROP_ALLOWANCE = 48
-"""Tokens beyond a crop's usual count: its caption, the template, and rounding of its shape."""

@@ -45,7 +45,9 @@ class PackedTree:
         self.mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
         self._paths = torch.tensor(paths, device=device)
         self._causal_masks = [
-            None if branch == path else torch.ones(1, 1, branch, path, dtype=torch.bool, device=device).tril(path - branch)
+            None
+            if branch == path
+            else torch.ones(1, 1, branch, path, dtype=torch.bool, device=device).tril(path - branch)
             for branch, path in zip(self._branch_lengths, self._path_lengths, strict=True)
         ]
 

@@ -1,0 +1,1 @@
+"""Recipes, run folders and their stages: what the commands and the Python interface call."""

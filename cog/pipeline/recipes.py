@@ -1,0 +1,110 @@
+"""A recipe from its layers: a trained model's own rules, then the YAML file, then overrides."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cog.errors import UserError, validated
+from cog.files import read_text
+from cog.policies.checkpoint import read_training
+from cog.settings import Recipe
+
+SHIPPED = Path(str(files("cog") / "recipes"))
+RECIPE_FILE = "recipe.yaml"
+TRAINED_STAGES = ("sft", "grpo")
+
+
+def load_recipe(
+    config: str | Path | None, overrides: Mapping[str, Any], trainers: Sequence[str] = TRAINED_STAGES
+) -> Recipe:
+    """`overrides` has dotted keys. A bare `trainer.` key among them goes to the stages in `trainers`."""
+    settings = _for_stages(_read(config) if config else {}, TRAINED_STAGES) | _for_stages(overrides, trainers)
+    if settings.get("model"):
+        settings["model"] = resolve_model(str(settings["model"]))
+        if training := read_training(settings["model"]):
+            settings = training.rules.model_dump() | settings
+    return validated(Recipe, _nest(settings))
+
+
+def dump_recipe(recipe: Recipe) -> str:
+    return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def resolve_model(source: str) -> str:
+    """A run folder stands for its latest adapter, and a folder for its absolute path. A Hub name stays as it is."""
+    path = Path(source).expanduser().absolute()
+    if not path.is_dir():
+        if source.startswith((".", "/", "~")) or source.count("/") > 1:
+            raise UserError(f"no model folder at {source}")
+        return source
+    adapters = [path / stage / "adapter" for stage in reversed(TRAINED_STAGES)]
+    return str(next((adapter for adapter in adapters if adapter.is_dir()), path))
+
+
+def flatten(settings: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def parse_yaml(text: str, where: object) -> Any:
+    try:
+        return yaml.load(text, _StrictLoader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise UserError(f"{where}{line}: {getattr(error, 'problem', error)}") from error
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """PyYAML lets a repeated key silently replace the first."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [key.value for key, _ in node.value]
+        for position, (key, _) in enumerate(node.value):
+            if key.value in names[:position]:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def _read(config: str | Path) -> Mapping[str, Any]:
+    path = next((path for path in (Path(config), SHIPPED / f"{config}.yaml") if path.is_file()), None)
+    if path is None:
+        shipped = ", ".join(sorted(path.stem for path in SHIPPED.glob("*.yaml")))
+        raise UserError(f"{config} is neither a file nor a shipped recipe ({shipped})")
+    settings = parse_yaml(read_text(path), path)
+    if not isinstance(settings, dict):
+        raise UserError(f"{path} is not a recipe: it should hold lines such as `num_frames: 8`")
+    return settings
+
+
+def _for_stages(layer: Mapping[str, Any], stages: Sequence[str]) -> dict[str, Any]:
+    """Flatten a layer, and hand each bare `trainer.` field to the stages whose TRL config has it."""
+    flat = dict(flatten(layer))
+    for key in [key for key in flat if key.startswith("trainer.")]:
+        from cog.training.arguments import field_names  # imports torch, which most recipes can be read without
+
+        value = flat.pop(key)
+        # A field that no stage has goes to them all, to be refused there with a suggestion.
+        owners = [stage for stage in stages if key.split(".")[1] in field_names(stage)] or stages[::-1]
+        for stage in owners:
+            flat.setdefault(f"{stage}.{key}", value)
+    return flat
+
+
+def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        *sections, name = key.split(".")
+        level = nested
+        for section in sections:
+            if not isinstance(level.get(section), dict):
+                level[section] = {}
+            level = level[section]
+        level[name] = dict(value) if isinstance(value, dict) else value
+    return nested

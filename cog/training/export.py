@@ -1,0 +1,60 @@
+"""A trained adapter as a folder to share: stock PEFT loads it, or stock transformers once merged."""
+
+import shutil
+from pathlib import Path
+
+from transformers import AutoProcessor
+
+from cog.errors import UserError
+from cog.files import atomically
+from cog.policies.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Training, is_adapter, read_training, write_training
+from cog.policies.local.weights import base_name, load_adapter, load_backbone
+
+
+def export(adapter: Path, output: Path, merge: bool = False) -> None:
+    training = read_training(adapter)
+    if training is None or not is_adapter(adapter):
+        raise UserError(f"{adapter} is neither a run that has trained a model nor one of its adapters")
+    if output.is_file() or (output.is_dir() and any(output.iterdir())):
+        raise UserError(f"{output} is not empty: export to a new folder")
+    base = base_name(str(adapter))
+    with atomically(output) as folder:
+        folder.mkdir()
+        if merge:
+            model = load_backbone(base, dtype="auto").model
+            load_adapter(model, str(adapter)).merge_and_unload().save_pretrained(folder)
+        else:
+            for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS):
+                shutil.copyfile(adapter / name, folder / name)
+        AutoProcessor.from_pretrained(base).save_pretrained(folder)
+        write_training(folder, training)
+        (folder / "README.md").write_text(_model_card(base, training, merge), encoding="utf-8")
+
+
+def _model_card(base: str, training: Training, merged: bool) -> str:
+    # The Hub refuses a card whose base_model is not one of its own.
+    base_line = "" if Path(base).is_dir() else f"base_model: {base}\n"
+    rules = "\n".join(f"| {name} | {value} |" for name, value in training.rules.model_dump().items())
+    return f"""---
+{base_line}library_name: {"transformers" if merged else "peft"}
+pipeline_tag: video-text-to-text
+tags: [chain-of-glimpse]
+---
+
+# A Chain-of-Glimpse model
+
+{"Merged weights of" if merged else "A LoRA adapter for"} `{Path(base).name}`, after {training.stage.upper()}. It answers a
+question about a video by boxing objects, seeing them close up, and then answering.
+
+```python
+import cog
+
+print(cog.load("path/to/this/folder").ask("video.mp4", "What is in the cup?").answer)
+```
+
+It was trained with these settings, which `glimpse.json` holds and `cog.load` applies:
+
+| setting | value |
+| --- | --- |
+{rules}
+"""

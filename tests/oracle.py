@@ -1,0 +1,46 @@
+"""The plain computation: one sequence at a time, from pixels, through an untouched transformers model."""
+
+import torch
+from peft import PeftModel
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from cog.video.pictures import Picture
+
+
+class Oracle:
+    def __init__(self, base, adapter=None):
+        self.processor = AutoProcessor.from_pretrained(base)
+        self.model = AutoModelForImageTextToText.from_pretrained(base, dtype=torch.float32)
+        self.config = self.model.config
+        if adapter:
+            self.model = PeftModel.from_pretrained(self.model, adapter, is_trainable=True)
+
+    def inputs(self, model, trajectory):
+        """Stock model inputs for an episode, and which of its tokens are trained."""
+        ids, trained, images = [], [], []
+        for segment in model.chat.transcript(trajectory):
+            for item in segment.items:
+                tokens = [item]
+                if isinstance(item, Picture):
+                    [(_, frame)] = item.video.read([item.index])
+                    images.append(frame.crop(item.corners).resize(model.backbone.shown_size(item)))
+                    tokens = [self.config.image_token_id] * model.backbone.token_count(item)
+                ids += tokens
+                trained += [segment.trained] * len(tokens)
+        input_ids = torch.tensor([ids])
+        if self.config.model_type == "smolvlm":
+            size = {"longest_edge": images[0].width}
+            pixels = self.processor.image_processor(
+                [images], do_resize=False, do_image_splitting=False, max_image_size=size, return_tensors="pt"
+            )
+            inputs = {"pixel_values": pixels.pixel_values}
+        else:
+            inputs = dict(self.processor.image_processor(images, do_resize=False, return_tensors="pt"))
+            inputs["mm_token_type_ids"] = (input_ids == self.config.image_token_id).int()
+        return {"input_ids": input_ids, **inputs}, torch.tensor(trained)
+
+    def logprobs(self, model, trajectory, temperature=1.0):
+        inputs, trained = self.inputs(model, trajectory)
+        logits = self.model(**inputs).logits[0, :-1] / temperature
+        logprobs = logits.index_fill(1, model.banned, -torch.inf).log_softmax(-1)
+        return logprobs.gather(1, inputs["input_ids"][0, 1:, None])[trained[1:], 0]
