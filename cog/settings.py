@@ -125,14 +125,14 @@ class Evaluation(Inference):
 
 
 class World(Settings):
-    train_videos: int = Field(150, ge=1)
+    train_videos: int = Field(120, ge=1)
     """Synthetic videos to train on."""
-    test_videos: int = Field(40, ge=1)
+    test_videos: int = Field(34, ge=1)
     """Synthetic videos to hold out."""
     scenes: int = Field(4, ge=1, le=64)
     """Seconds in a video; discs come, go and move between them."""
-    discs: int = Field(3, ge=1, le=5)
-    """Discs in a video."""
+    discs: int = Field(4, ge=1, le=5)
+    """Discs in a video: this many, or one fewer."""
 
     @model_validator(mode="after")
     def _each_disc_has_a_scene(self) -> Self:

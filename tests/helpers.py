@@ -13,8 +13,9 @@ from cog.settings import Rules
 RULES = Rules(num_frames=4, frame_size=64, crop_size=64, max_glimpses=3, max_boxes=2, max_turn_tokens=96)
 
 
-def write_video(path, frames, seconds=None, codec="libx264", rotation=0, pix_fmt="yuv420p", options=None, rate=10):
-    with av.open(path, "w") as container:
+def write_video(path, frames, seconds=None, codec="libx264", rotation=0, pix_fmt="yuv420p", options=None, **muxer):
+    rate = 10
+    with av.open(path, "w", **muxer) as container:
         stream = container.add_stream(codec, rate, options=options or {})
         stream.height, stream.width = frames[0].shape[:2]
         stream.pix_fmt = pix_fmt

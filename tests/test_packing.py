@@ -55,7 +55,7 @@ def assert_equal_to_plain(model, oracle, trajectories, tolerance, temperature=1.
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_logprobs_and_gradients_equal_plain_forwards(model, base, adapter, task, tmp_path, checkpointing):
     if checkpointing:
-        model.network.gradient_checkpointing_enable()
+        model.network.activation_checkpointing_enable()
         model.network.train()
     assert_equal_to_plain(model, Oracle(base, adapter), forest(model, task, tmp_path), 1e-4, temperature=0.7)
 

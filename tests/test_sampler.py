@@ -27,12 +27,13 @@ def tokens(group):
 @pytest.fixture
 def starts(task, tmp_path):
     other = replace(task, question="Which digit?", video=write_video(tmp_path / "other.mp4", patchy_frames(5, seed=2)))
-    return [Trajectory.start(task, RULES), Trajectory.start(other, RULES)]
+    same_video = replace(task, question="Which digit is on the blue disc?")
+    return [Trajectory.start(each, RULES) for each in (task, other, same_video)]
 
 
 def test_sampler_trainer_and_plain_forward_agree(model, base, adapter, starts, monkeypatch):
     monkeypatch.setattr(kv_cache, "SPARE_SLOTS", 1)  # so that the cache has to grow
-    ends = [end for group in sample_groups(model, starts, 8, 0.7, ["a", "b"]) for end in group]
+    ends = [end for group in sample_groups(model, starts, 8, 0.7, "abc") for end in group]
     assert len({len(end.turns) for end in ends}) > 1 and max(len(end.sightings) for end in ends) >= 2
 
     tree, oracle = model.pack(ends), Oracle(base, adapter)
@@ -93,8 +94,10 @@ def test_tokens_are_drawn_as_often_as_their_probability(base, runtime, task):
 
 @pytest.mark.parametrize("temperature", [0.0, 1.0])
 def test_a_rollout_does_not_depend_on_its_batch(model, starts, temperature):
-    together = sample_groups(model, starts, 4, temperature, ["a", "b"])
-    alone = [sample_groups(model, [start], 4, temperature, [seed])[0] for start, seed in zip(starts, "ab", strict=True)]
+    together = sample_groups(model, starts, 4, temperature, "abc")
+    alone = [
+        sample_groups(model, [start], 4, temperature, [seed])[0] for start, seed in zip(starts, "abc", strict=True)
+    ]
     assert list(map(tokens, together)) == list(map(tokens, alone))
 
 
@@ -109,7 +112,7 @@ def test_each_token_of_the_tree_passes_the_decoder_once(model, starts):
 def test_generation_leaves_nothing_behind_for_the_next_forward(model, adapter, runtime, starts):
     path = model.chat.replay(starts[0], [look(1, Box(0, 0, 1, 0.5)), Answer("A")])
     fresh = load_model(adapter, runtime)
-    sample_groups(model, starts[1:], 4, 1.0, ["a"])
+    sample_groups(model, starts[1:2], 4, 1.0, ["a"])
     after, expected = (each.network(tree=each.pack([path])).logprobs for each in (model, fresh))
     torch.testing.assert_close(after, expected, atol=1e-5, rtol=0)
 
@@ -129,4 +132,4 @@ def test_qwen_positions_are_stock_mrope_in_generation_and_training(tiny_models, 
     assert torch.equal(used[-1], stock) and torch.equal(generation, stock[..., :-1])
     assert len(stock[0, inputs["mm_token_type_ids"] == 1].unique()) == 4
     text = model.chat.tokenizer.decode(inputs["input_ids"][0])
-    assert all(label in text for label in ("1, 0s", "2, 0.5s", "3, 1s", "4, 1.5s"))
+    assert all(label in text for label in ("\n0s, frame 1", "0.5s, frame 2", "1s, frame 3", "1.5s, frame 4"))

@@ -71,6 +71,7 @@ def _smol():
         text_config=TEXT | {"model_type": "llama", "vocab_size": len(tokenizer), "eos_token_id": None},
         vision_config=vision | {"image_size": 64, "patch_size": 16, "initializer_range": 0.1},
         scale_factor=2,
+        tie_word_embeddings=False,
         image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
         pad_token_id=tokenizer.pad_token_id,
     )
@@ -80,6 +81,8 @@ def _smol():
 def save_tiny_model(family, folder):
     torch.manual_seed(0)
     model, processor = {"qwen": _qwen, "smol": _smol}[family]()
+    # LoRA leaves the head alone, so its scale bounds how sure a trained model can be.
+    model.lm_head.weight = torch.nn.Parameter(0.25 * torch.randn_like(model.lm_head.weight))
     # Real checkpoints ship settings like these. They must not reach our sampling.
     model.generation_config.update(do_sample=True, top_k=1, repetition_penalty=1.05)
     model.save_pretrained(folder)

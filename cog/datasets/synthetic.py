@@ -1,7 +1,7 @@
 """A world that needs glimpses: coloured discs come, go and change place, each with a tiny digit on it.
 
-A digit is 4 pixels high in a 256-pixel overview frame and 20 in its disc's crop. Discs sit on four fixed places,
-because a 256M model does not learn freely placed boxes in minutes.
+A digit is 4 pixels high in a 256-pixel overview frame and 10 in its disc's crop. Discs sit on three fixed places
+at three heights: in minutes, a 256M model learns neither freely placed boxes nor to tell left from right.
 """
 
 import random
@@ -20,13 +20,13 @@ from cog.files import atomically
 from cog.settings import World
 from cog.video.boxes import Box
 
-SIZE = (1280, 1280)
+SIZE = (1000, 1000)
 FPS = 2
-FONT_SIZE = 28
+FONT_SIZE = 23
 CHOICES = 4
-FIND_EVERY = 2
+FIND_EVERY = 3
 """One training video in this many also gets a find task."""
-PLACES = [Box.from_grid((x, y, x + 20, y + 20), (100, 100)) for y in (15, 65) for x in (15, 65)]
+PLACES = [Box.from_grid((x, y, x + 40, y + 40), (100, 100)) for x, y in [(5, 5), (55, 30), (5, 55)]]
 COLOURS = {
     "red": (225, 45, 45),
     "green": (45, 175, 65),
@@ -79,15 +79,16 @@ class Film:
 
 def invent_film(world: World, rng: random.Random) -> Film:
     """The discs take the stage in turn; one that stays for several scenes moves in each."""
-    cuts = [0, *sorted(rng.sample(range(1, world.scenes), world.discs - 1)), world.scenes]
-    colours, digits = rng.sample(list(COLOURS), world.discs), rng.sample("0123456789", world.discs)
+    count = rng.randint(max(world.discs - 1, 1), world.discs)
+    cuts = [0, *sorted(rng.sample(range(1, world.scenes), count - 1)), world.scenes]
+    colours, digits = rng.sample(list(COLOURS), count), rng.sample("0123456789", count)
     discs = []
     for colour, digit, stay in zip(colours, digits, pairwise(cuts), strict=True):
         places: dict[int, Box] = {}
         for scene in range(*stay):
             places[scene] = rng.choice([place for place in PLACES if place != places.get(scene - 1)])
         discs.append(Disc(colour, digit, places))
-    return Film(world.scenes, tuple(rng.randrange(25, 60) for _ in range(3)), tuple(discs))
+    return Film(world.scenes, tuple(rng.randrange(120, 137) for _ in range(3)), tuple(discs))
 
 
 def draw_world(world: World, seed: int, folder: Path) -> None:

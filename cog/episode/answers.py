@@ -8,7 +8,7 @@ from cog.episode.samples import LETTERS
 NO_TARGET = "none"
 ANSWER_MARKER = re.compile(r"\banswer\**(?: is\b:?| ?:)\**", re.IGNORECASE)
 _LETTER = re.compile(r"(?i:option |choice )?[(\[]?([A-Za-z])(?![\w'-])([.:)\]]*)(.*)", re.DOTALL)
-_SECOND_LETTER = re.compile(r"\s*(?:,|/|&|or\b|and\b)\s*\(?[A-Z]\b")
+_SECOND_LETTER = re.compile(r"\s*(?:(?:,|/|&|or\b|and\b)\s*\(?[A-Z]\b|\(?[A-Z][.)]*$)")
 _OBJECT_LIST = re.compile(r"(?:objects? ?)?[0-9]{1,4}(?:(?:, ?| |,? and )(?:object )?[0-9]{1,4})*")
 
 

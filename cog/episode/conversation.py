@@ -12,23 +12,21 @@ Message = list[str | Picture]
 
 
 def prompt(trajectory: Trajectory, grid: Size) -> Message:
-    """The question comes before the frames, so that the model reads them knowing what to look for."""
-    task = trajectory.task
-    if _is_direct(trajectory):
-        lines = [task.question]
-    else:
-        lines = [
+    """The frames come before the question, so that all questions about a video share them."""
+    task, message = trajectory.task, Message()
+    if not _is_direct(trajectory):
+        message.append(
             f'Think briefly, then either zoom in with "Look at frame N: label [x1,y1,x2,y2]" on a {grid[0]}x{grid[1]} '
-            'grid, or end with "Answer: ...".',
-            f'Find, by object number or "{NO_TARGET}": {task.question}' if task.kind == "find" else task.question,
-        ]
-    lines += [f"{letter}. {choice}" for letter, choice in zip(LETTERS, task.choices, strict=False)]
-    message: Message = ["\n".join(lines)]
+            'grid, or end with "Answer: ...".'
+        )
     for frame, seconds in enumerate(trajectory.overview.seconds):
-        message += [f"\nFrame {frame + 1}, {round(seconds, 2):g}s", trajectory.picture(frame)]
+        # The number stands right before its picture, where a small model learns soonest to find it.
+        message += [f"\n{round(seconds, 2):g}s, frame {frame + 1}", trajectory.picture(frame)]
+    lines = [f'Find, by object number or "{NO_TARGET}": {task.question}' if task.kind == "find" else task.question]
+    lines += [f"{letter}. {choice}" for letter, choice in zip(LETTERS, task.choices, strict=False)]
     if _is_direct(trajectory):
-        message.append("\nReply with the letter of the right choice." if task.choices else "\nReply in a few words.")
-    return message
+        lines.append("Reply with the letter of the right choice." if task.choices else "Reply in a few words.")
+    return [*message, "".join(f"\n{line}" for line in lines)]
 
 
 def observation(trajectory: Trajectory) -> Message:

@@ -17,7 +17,7 @@ from cog.video.boxes import Box, Size
 
 _GLIMPSE_MARKER = re.compile(r"\blook at frame ([0-9]{1,6}) ?:", re.IGNORECASE)
 _CORNER = r"\s*(-?[0-9]{1,6}(?:\.[0-9]{1,17})?)\s*"
-_LABELLED_BOX = re.compile(rf"([^\[\]]*)\[{','.join([_CORNER] * 4)}\][\s.]*")
+_LABELLED_BOX = re.compile(rf"([^\[\]]*)\[{','.join([_CORNER] * 4)}\][\s.,;*`]*")
 
 
 def render(action: Action, grid: Size) -> str:
@@ -47,16 +47,18 @@ def parse(text: str, grid: Size) -> Action:
     thought, rest = text[: marker.start()].strip(), text[marker.end() :].strip()
     if marker.re is ANSWER_MARKER:
         return Answer(rest, thought)
-    labels, boxes = [], []
-    for part in rest.removesuffix(";").split(";"):
-        match = _LABELLED_BOX.fullmatch(part)
+    labels: list[str] = []
+    boxes: list[Box] = []
+    while not boxes or rest:
+        match = _LABELLED_BOX.match(rest)
         if not match:
             return Malformed("unreadable box", text)
         labels.append(_plain_label(match[1]))
         boxes.append(Box.from_grid([float(corner) for corner in match.groups()[1:]], grid))
+        rest = rest[match.end() :]
     return Glimpse(int(marker[1]) - 1, tuple(boxes), tuple(labels), thought)
 
 
 def _plain_label(label: str) -> str:
     """A label may come from a data set, and must not read as punctuation or as another action."""
-    return " ".join(ANSWER_MARKER.sub(" ", " ".join(re.sub(r"[\[\];:]", " ", label).split())).split()) or "object"
+    return " ".join(ANSWER_MARKER.sub(" ", " ".join(re.sub(r"[\[\];:*`]", " ", label).split())).split()) or "object"

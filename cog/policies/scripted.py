@@ -1,6 +1,7 @@
 """A teacher that needs no model: it follows a sample's labelled evidence, and errs at a set rate."""
 
 import random
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -74,4 +75,8 @@ class ScriptedTeacher:
 
 
 def _glimpse(frame: int, boxes: tuple[Box, ...], labels: tuple[str, ...]) -> Glimpse:
-    return Glimpse(frame, boxes, labels, f"Where is {labels[0]}?")
+    name = re.sub(r"^(an?|the) ", "", labels[0], flags=re.IGNORECASE)
+    left, top, right, bottom = boxes[0]
+    row = ("top", "middle", "bottom")[int(1.5 * (top + bottom))]
+    column = ("left", "centre", "right")[int(1.5 * (left + right))]
+    return Glimpse(frame, boxes, labels, f"The {name} is {row} {column}.")

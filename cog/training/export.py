@@ -43,8 +43,8 @@ tags: [chain-of-glimpse]
 
 # A Chain-of-Glimpse model
 
-{"Merged weights of" if merged else "A LoRA adapter for"} `{Path(base).name}`, after {training.stage.upper()}. It answers a
-question about a video by boxing objects, seeing them close up, and then answering.
+{"Merged weights of" if merged else "A LoRA adapter for"} `{Path(base).name}`, after {training.stage.upper()}.
+It answers a question about a video by boxing objects, seeing them close up, and then answering.
 
 ```python
 import cog

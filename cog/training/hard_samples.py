@@ -16,9 +16,10 @@ from cog.settings import Inference, Rules
 def select_hard(
     model: LocalModel, samples: Sequence[Sample], rules: Rules, share: float, batch_size: int, seed: int
 ) -> tuple[list[Sample], int]:
-    """Return the hard samples and how many were tried. Greedy attempts, in random order, stop at the cap."""
+    """Return the hard samples and how many were tried. Greedy attempts, on videos in random order, stop at the cap."""
     cap = math.ceil(round(share * len(samples), 9))
-    order = random.Random(seed).sample(list(samples), len(samples))
+    # A video's questions stay together, and so share one prefill.
+    order = sorted(samples, key=lambda sample: random.Random(f"{seed} {sample.task.open().digest}").random())
     greedy = Inference(best_of=1, batch_size=batch_size)
     predictions = predict(model, [sample.task for sample in order], rules, greedy, seed)
     hard: list[Sample] = []

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
@@ -64,40 +65,61 @@ class VideoFile(Video):
         # Packets are counted, not decoded: that is quick, and headers lie about frame counts and rates.
         with self._open() as (container, stream):
             _check_pixels(path, (stream.codec_context.width, stream.codec_context.height))
-            stamps, keyframes = [], []
-            for packet in container.demux(stream):
+            stamps, keyframes, end = [], [], 0.0
+            for packet in container.demux():
+                if packet.pts is not None and packet.time_base:
+                    end = max(end, float(packet.time_base) * (packet.pts + (packet.duration or 0)))
+                if packet.stream.index != stream.index or not packet.size or packet.is_discard:
+                    continue
                 if packet.is_corrupt:
                     raise UserError(f"{path} is cut off or damaged after {len(stamps)} frames")
-                if packet.size and not packet.is_discard:
-                    if packet.pts is None:
-                        raise UserError(f"{path} has no timestamps: put the stream in a container such as MP4")
-                    stamps.append(packet.pts)
-                    if packet.is_keyframe:
-                        keyframes.append(packet.pts)
+                if packet.pts is None:
+                    raise UserError(f"{path} has no timestamps: put the stream in a container such as MP4")
+                stamps.append(packet.pts)
+                if packet.is_keyframe:
+                    keyframes.append(packet.pts)
+            promised = _promised_seconds(container, stream)
+            if end < promised - max(1.0, 0.02 * promised):
+                raise UserError(f"{path} is cut off: it ends at {end:.1f} s of the {promised:.1f} s in its header")
             if not stamps or stream.time_base is None:
                 raise UserError(f"{path} holds no frames")
             self._stamps, self._keyframes = np.unique(stamps), np.unique(keyframes)
             self.seconds = (self._stamps - self._stamps[0]) * stream.time_base.numerator / stream.time_base.denominator
+            # AVI numbers packets in decoding order, which with B-frames is not the order in which they show.
+            self._stamps_name_frames = not (container.format.name == "avi" and stream.codec_context.has_b_frames)
 
     def read(self, indices: Iterable[int]) -> Iterator[tuple[int, Image.Image]]:
+        wanted = deque(sorted(set(indices)))
+        if self._stamps_name_frames:
+            yield from self._read_by_seeking(wanted)
+        if wanted:
+            yield from self._read_by_counting(wanted)
+
+    def _read_by_seeking(self, wanted: deque[int]) -> Iterator[tuple[int, Image.Image]]:
+        """Leaves frames in `wanted` if a seek overshoots, as it does in MPEG-TS."""
         with self._open() as (container, stream):
             frames, reached = container.decode(stream), int(self._stamps[0])
-            for index in sorted(set(indices)):
-                stamp = int(self._stamps[index])
+            while wanted:
+                stamp = int(self._stamps[wanted[0]])
                 if ((self._keyframes > reached) & (self._keyframes <= stamp)).any():
                     container.seek(stamp, stream=stream)
                     frames = container.decode(stream)
-                frame = _advance(frames, stamp) or self._decode_from_start(index)
+                frame = next((frame for frame in frames if frame.pts is None or frame.pts >= stamp), None)
+                if frame is None or frame.pts != stamp:
+                    return
                 reached = stamp
-                yield index, _upright(frame, float(stream.sample_aspect_ratio or 1))
+                yield wanted.popleft(), _upright(frame, stream)
 
-    def _decode_from_start(self, index: int) -> av.VideoFrame:
-        """The slow way, for containers whose seeks overshoot, such as MPEG-TS."""
+    def _read_by_counting(self, wanted: deque[int]) -> Iterator[tuple[int, Image.Image]]:
         with self._open() as (container, stream):
-            for position, frame in enumerate(container.decode(stream)):
-                if position == index:
-                    return frame
-        raise UserError(f"{self.path} is cut off or damaged: frame {index} cannot be decoded")
+            for index, frame in enumerate(container.decode(stream)):
+                if self._stamps_name_frames and frame.pts is not None and frame.pts > self._stamps[index]:
+                    break  # the decoder dropped a frame, so the count is off from here on
+                if index == wanted[0]:
+                    yield wanted.popleft(), _upright(frame, stream)
+                if not wanted:
+                    return
+        raise UserError(f"{self.path} is cut off or damaged: frame {wanted[0]} cannot be decoded")
 
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
@@ -154,13 +176,13 @@ def _check_pixels(path: Path, size: Size) -> None:
         raise UserError(f"{path} is {size[0]}x{size[1]}, past the limit of {MAX_FRAME_PIXELS:,} pixels a frame")
 
 
-def _advance(frames: Iterator[av.VideoFrame], stamp: int) -> av.VideoFrame | None:
-    for frame in frames:
-        if frame.pts is None or frame.pts >= stamp:
-            return frame if frame.pts == stamp else None
-    return None
+def _promised_seconds(container: InputContainer, stream: av.VideoStream) -> float:
+    if container.format.name == "avi" and stream.time_base:  # FFmpeg shrinks an AVI's duration to the file's size
+        return float(stream.frames * stream.time_base)
+    return (container.duration or 0) / av.time_base
 
 
-def _upright(frame: av.VideoFrame, pixel_aspect: float) -> Image.Image:
-    image = Image.fromarray(frame.to_ndarray(width=round(frame.width * pixel_aspect), format="rgb24"))
+def _upright(frame: av.VideoFrame, stream: av.VideoStream) -> Image.Image:
+    width = round(frame.width * (stream.sample_aspect_ratio or 1))
+    image = Image.fromarray(frame.to_ndarray(width=width, format="rgb24"))
     return image.rotate(frame.rotation, expand=True) if frame.rotation else image

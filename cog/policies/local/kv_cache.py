@@ -1,6 +1,7 @@
-"""Keys and values of growing token trees, one tree per question. All rollouts of a question read one copy."""
+"""Keys and values of growing token trees, one tree per video. All its questions and rollouts read one copy."""
 
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -26,6 +27,19 @@ class TreeCache:
 
         Rows that share a path must be fed together, as they are when they advance in step.
         """
+        return self._feed(feeds if self._layers else self._prefill(feeds))
+
+    def _prefill(self, feeds: Mapping[int, Sequence[Item]]) -> Mapping[int, Sequence[Item]]:
+        """Feed what all rows of a tree begin with, which needs no mask, and return the rest of each row."""
+        trunks: dict[int, Sequence[Item]] = {}
+        for row, items in feeds.items():
+            trunk = trunks.setdefault(self.tree_of_row[row], items[:-1])
+            shared = takewhile(lambda pair: pair[0] == pair[1], zip(trunk, items[:-1], strict=False))
+            trunks[self.tree_of_row[row]] = [item for item, _ in shared]
+        self._feed({row: trunks[self.tree_of_row[row]] for row in feeds})
+        return {row: items[len(trunks[self.tree_of_row[row]]) :] for row, items in feeds.items()}
+
+    def _feed(self, feeds: Mapping[int, Sequence[Item]]) -> tuple[torch.Tensor, list[int]]:
         sizes_before = [tree.size for tree in self.trees]
         owners: dict[tuple[int, int], int] = {}
         path_rows, path_slots = [], []
@@ -66,7 +80,7 @@ class TreeCache:
         self._tree, self._slot, self._column, owner = layout.unbind(1)
         self._columns = int(self._column.max()) + 1
         self._bias = None
-        if is_prefill:  # each tree is still one chain, its prompt
+        if is_prefill:  # each tree is still one chain
             return
         visible = self._on_path[owner, : self._used] & (torch.arange(self._used).to(layout) <= self._slot[:, None])
         bias = torch.zeros(len(self.trees), self._columns, self._used, dtype=self.model.dtype, device=layout.device)

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
+from cog.policies.local.attention import CausalAttention
 from cog.policies.local.backbones import Backbone
 from cog.policies.local.chat import Transcript
 from cog.policies.local.tree import ROOT, TokenTree
@@ -44,10 +44,8 @@ class PackedTree:
         self.rows = pad_sequence(rows, batch_first=True)
         self.mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
         self._paths = torch.tensor(paths, device=device)
-        self._causal_masks = [
-            None
-            if branch == path
-            else torch.ones(1, 1, branch, path, dtype=torch.bool, device=device).tril(path - branch)
+        self._attentions = [
+            CausalAttention(branch, path, backbone.decoder.dtype, device)
             for branch, path in zip(self._branch_lengths, self._path_lengths, strict=True)
         ]
 
@@ -61,7 +59,7 @@ class PackedTree:
         keys = key.index_select(2, self._paths).split(self._path_lengths, dim=2)
         values = value.index_select(2, self._paths).split(self._path_lengths, dim=2)
         outputs = [
-            sdpa_attention_forward(layer, *inputs, scaling=layer.scaling)[0]
-            for inputs in zip(branches, keys, values, self._causal_masks, strict=True)
+            attention(layer, *inputs)
+            for attention, *inputs in zip(self._attentions, branches, keys, values, strict=True)
         ]
         return torch.cat(outputs, dim=1)

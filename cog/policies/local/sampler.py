@@ -1,4 +1,4 @@
-"""A local model as a policy: one prefill per question, and a KV cache that lasts across glimpses."""
+"""A local model as a policy: one prefill per video, and a KV cache that lasts across glimpses."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ from cog.episode.trajectory import Trajectory
 from cog.policies.local.chat import Item
 from cog.policies.local.kv_cache import TreeCache
 from cog.policies.local.model import LocalModel
+from cog.video.pictures import Overview
 
 
 def sample_groups(
@@ -22,10 +23,12 @@ def sample_groups(
     checkpoint's generation config (top_k, repetition penalty) applies: we sample the distribution that we train.
     """
     generators = [random.Random(f"{seed} {copy}") for seed in seeds for copy in range(count)]
-    tree_of_row = [tree for tree in range(len(starts)) for _ in range(count)]
+    rows = [start for start in starts for _ in range(count)]
+    trees: dict[Overview, int] = {}
+    tree_of_row = [trees.setdefault(start.overview, len(trees)) for start in rows]
     with model.evaluating():
         sampler = _Sampler(model, TreeCache(model, tree_of_row), generators, temperature)
-        ends = rollout(sampler, [starts[tree] for tree in tree_of_row])
+        ends = rollout(sampler, rows)
     return [ends[first : first + count] for first in range(0, len(ends), count)]
 
 

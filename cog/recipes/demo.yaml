@@ -1,0 +1,40 @@
+# The whole method on the synthetic world, sized for two CPU cores.
+model: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
+world: {train_videos: 120, test_videos: 34}
+
+num_frames: 4
+frame_size: 256
+crop_size: 256
+max_glimpses: 2
+max_boxes: 2
+max_turn_tokens: 48
+
+teacher: {model: scripted}
+search: {top_k: 1}
+
+trainer:
+  activation_checkpointing: false
+  lr_scheduler_type: constant_with_warmup
+  adam_beta2: 0.99
+  max_grad_norm: 0.3
+
+sft:
+  stop_at: 0.6  # well short of perfect, so that GRPO has work to do
+  trainer:
+    max_steps: 300
+    learning_rate: 3.0e-4
+    warmup_steps: 4
+    per_device_train_batch_size: 8
+    logging_steps: 10
+
+grpo:
+  trainer:
+    max_steps: 20
+    learning_rate: 5.0e-5
+    num_generations: 8
+    per_device_train_batch_size: 32
+    logging_steps: 2
+
+eval:
+  batch_size: 48
+  blank_crops: true

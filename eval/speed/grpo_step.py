@@ -1,0 +1,126 @@
+"""A whole GRPO step (sample, reward, reference, update) on one new video, against TRL's stock GRPOTrainer.
+
+Both sides get the same weights, adapter, prompt tokens and number of sampled tokens. Ours starts from the video file
+with an empty feature cache; the baseline is handed frames that are already decoded and resized.
+"""
+
+import random
+
+import av
+import numpy as np
+import torch
+from datasets import Dataset
+from transformers import TrainerCallback
+from trl import GRPOConfig, GRPOTrainer
+
+from cog.episode import conversation
+from cog.episode.rewards import Reward
+from cog.episode.samples import Sample, Task
+from cog.episode.trajectory import Trajectory
+from cog.policies.local.weights import add_adapter, load_adapter, load_backbone, load_model
+from cog.settings import Lora, Rules, Runtime
+from cog.training.arguments import checked_fields, trainer_config
+from cog.training.grpo import GlimpseGRPOTrainer
+from cog.video.pictures import render
+
+
+def prepare(folder, options):
+    rng = np.random.default_rng(0)
+    for sample in _samples(folder, options):
+        with av.open(sample.task.video, "w") as container:
+            stream = container.add_stream("libx264", 10)
+            stream.width, stream.height = 640, 480
+            scenery = rng.integers(0, 256, (12, 16, 3), np.uint8).repeat(40, 0).repeat(40, 1)
+            for shift in range(100):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(scenery, 4 * shift, axis=1))))
+            container.mux(stream.encode())
+    # Not zero, as after SFT, so that both sides run a reference adapter.
+    model = load_model(options.model, Runtime())
+    add_adapter(model, Lora(rank=16), seed=0)
+    for name, parameter in model.network.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, std=1e-3)
+    model.network.save_pretrained(folder / "adapter")
+
+
+def ours(folder, options, clock):
+    model = load_model(str(folder / "adapter"), Runtime(dtype="bfloat16", cache_dir=folder / "cache"), trainable=True)
+    model.banned = torch.cat([model.banned, model.banned.new_tensor([model.chat.end_of_turn])])
+    lengths = []
+
+    def reward(sample, end):
+        prompt = model.chat.cue(end.after(0))
+        lengths.append(sum(1 if isinstance(item, int) else model.backbone.token_count(item) for item in prompt))
+        lengths.append(len(end.turns[0].tokens))
+        return Reward(0.0, None, random.random())
+
+    config = trainer_config("grpo", _shared_fields(options), folder / "ours", seed=0)
+    trainer = GlimpseGRPOTrainer(model, _samples(folder, options), _rules(options), reward, config)
+    _train(trainer, clock)
+    return {"tokens_per_step": sum(lengths) // options.steps}
+
+
+def baseline(folder, options, clock):
+    backbone = load_backbone(options.model, torch.bfloat16)
+    processor = backbone.processor
+    # Without these, the stock processor would tile or resize each frame, and do more work than ours.
+    processor.image_processor.do_resize = processor.image_processor.do_image_splitting = False
+    rows = []
+    for sample in _samples(folder, options):
+        message = conversation.prompt(Trajectory.start(sample.task, _rules(options)), grid=(100, 100))
+        images = dict(render({part: backbone.shown_size(part) for part in message if not isinstance(part, str)}))
+        content = [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in message]
+        rows.append({"prompt": [{"role": "user", "content": content}], "images": list(images.values())})
+    config = GRPOConfig(
+        output_dir=str(folder / "baseline"),
+        use_cpu=not torch.cuda.is_available(),
+        bf16=True,
+        per_device_train_batch_size=options.baseline_batch,
+        gradient_accumulation_steps=options.group // options.baseline_batch,
+        max_completion_length=options.tokens,
+        generation_kwargs={"min_new_tokens": options.tokens, "use_cache": True},
+        **checked_fields("grpo", _shared_fields(options)),
+    )
+
+    def reward(completions, **_):
+        return [random.random() for _ in completions]
+
+    network = load_adapter(backbone.model, str(folder / "adapter"), trainable=True)
+    trainer = GRPOTrainer(network, reward, config, Dataset.from_list(rows), processing_class=processor)
+    _train(trainer, clock)
+    return {"tokens_per_step": trainer.state.num_input_tokens_seen // options.steps}
+
+
+def _shared_fields(options):
+    return {
+        "max_steps": options.steps,
+        "num_generations": options.group,
+        "beta": 0.04,
+        "activation_checkpointing": False,
+        "save_strategy": "no",
+        "disable_tqdm": True,
+    }
+
+
+def _rules(options):
+    return Rules(
+        num_frames=options.frames, frame_size=options.frame_size, max_glimpses=0, max_turn_tokens=options.tokens
+    )
+
+
+def _samples(folder, options):
+    return [Sample(Task(str(n), folder / f"{n}.mp4", "What happens in this video?"), "-") for n in range(options.steps)]
+
+
+def _train(trainer, clock):
+    class Timing(TrainerCallback):
+        def on_step_begin(self, *_, **__):
+            clock.start()
+
+        def on_step_end(self, *_, **__):
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
+            clock.stop()
+
+    trainer.add_callback(Timing())
+    trainer.train()

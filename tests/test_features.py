@@ -1,0 +1,78 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+from helpers import patchy_frames, write_video
+
+from cog.policies.local.attention import CausalAttention
+from cog.policies.local.features import FeatureStore
+from cog.policies.local.weights import load_model
+from cog.video.boxes import Box
+from cog.video.decode import VideoFile, open_video
+from cog.video.pictures import Picture
+
+
+def counting(model):
+    encoded, encode = [], model.backbone.encode
+    model.backbone.encode = lambda images: (encoded.extend(images), encode(images))[1]
+    return encoded
+
+
+def test_a_picture_is_decoded_and_encoded_once_across_runs_and_paths(base, runtime, video, tmp_path, monkeypatch):
+    pictures = [Picture(open_video(video), 3, 64), Picture(open_video(video), 3, 64, Box(0, 0, 0.5, 1))]
+    model = load_model(base, runtime)
+    encoded = counting(model)
+    first = model.features(pictures * 2)
+    assert len(encoded) == 2
+
+    moved = open_video(shutil.copy(video, tmp_path / "moved.mp4"))
+    assert moved.size
+    monkeypatch.setattr(VideoFile, "read", lambda *_: pytest.fail("decoded again"))
+    second = load_model(base, runtime).features(replace(picture, video=moved) for picture in pictures)
+    torch.testing.assert_close(list(first.values()), list(second.values()), atol=0, rtol=0)
+
+
+def test_whatever_shapes_the_features_is_in_their_key(base, runtime, video, tmp_path):
+    picture = Picture(open_video(video), 3, 64, Box(0, 0, 0.5, 1))
+    other = open_video(write_video(tmp_path / "other.mp4", patchy_frames(31, seed=5)))
+    changes = [{}, {"index": 4}, {"side": 128}, {"box": Box(0, 0, 0.6, 1)}, {"blank": True}, {"video": other}]
+    model = load_model(base, runtime)
+    encoded = counting(model)
+    for change in changes:
+        model.features([replace(picture, **change)])
+    assert len(encoded) == len(changes)
+
+    retrained, halved = load_model(base, runtime), load_model(base, runtime.model_copy(update={"dtype": "bfloat16"}))
+    next(getattr(retrained.network.model, retrained.backbone.vision_names[-1]).parameters()).data += 1
+    for changed in (retrained, halved):
+        encoded = counting(changed)
+        changed.features([picture])
+        assert len(encoded) == 1
+
+
+def test_the_store_is_bounded_and_survives_damage_and_deletion(tmp_path):
+    folder = tmp_path / "store"
+    store = FeatureStore(folder, max_bytes=20_000)
+    for number in range(30):
+        store.put(str(number), torch.full((500,), float(number)))
+        assert sum(path.stat().st_size for path in folder.iterdir()) <= 20_000
+    (folder / "28.features").write_bytes(b"half a file")
+    reopened = FeatureStore(folder, max_bytes=20_000)
+    assert reopened.get("0") is None and reopened.get("28") is None and reopened.get("29")[0] == 29
+    shutil.rmtree(folder)
+    store.put("new", torch.ones(2))
+    assert reopened.get("new").tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("queries", [7, 20])
+def test_bfloat16_attention_on_the_cpu_equals_the_fused_kernel(queries):
+    layer = torch.nn.Module()
+    layer.scaling, layer.num_key_value_groups = 0.25, 3
+    torch.manual_seed(0)
+    inputs = [torch.randn(1, heads, length, 16) for heads, length in [(6, queries), (2, 20), (2, 20)]]
+    # The dtype given first chooses the path. Both are fed float32 here, so that they can be compared tightly.
+    explicit, fused = (
+        CausalAttention(queries, 20, dtype, torch.device("cpu")) for dtype in (torch.bfloat16, torch.float32)
+    )
+    torch.testing.assert_close(explicit(layer, *inputs), fused(layer, *inputs), atol=1e-5, rtol=0)

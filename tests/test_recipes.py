@@ -1,0 +1,75 @@
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from cog.errors import UserError
+from cog.pipeline.recipes import SHIPPED, dump_recipe, load_recipe
+from cog.training.arguments import trainer_config
+
+
+@pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.yaml")), ids=lambda path: path.stem)
+def test_every_shipped_recipe_makes_trl_configs_and_survives_being_saved(path, tmp_path):
+    recipe = load_recipe(path.stem, {})
+    assert trainer_config("sft", recipe.sft.trainer, tmp_path, 0).learning_rate > 0
+    grpo = trainer_config("grpo", recipe.grpo.trainer, tmp_path, 0)
+    assert grpo.beta > 0 and grpo.loss_type == "grpo"
+    (tmp_path / "saved.yaml").write_text(dump_recipe(recipe))
+    assert load_recipe(tmp_path / "saved.yaml", {}) == recipe
+
+
+def test_overrides_win_and_reach_the_right_trainer(glimpse, tmp_path):
+    def resolved(command):
+        words = ["--trainer.learning_rate", "1e-5", "--num-frames=6", "--output_dir", "2027", "--print_config"]
+        return glimpse(command, "--config", "demo", *words)
+
+    rates = [
+        [
+            trainer_config(stage, recipe[stage]["trainer"], tmp_path, 0).learning_rate == 1e-5
+            for stage in ("sft", "grpo")
+        ]
+        for recipe in map(resolved, ("run", "sft", "grpo"))
+    ]
+    assert rates == [[True, True], [True, False], [False, True]]
+    assert resolved("run")["num_frames"] == 6 and resolved("run")["output_dir"].endswith("2027")
+    recipe = load_recipe(None, {"trainer.beta": 0.1})
+    assert (recipe.sft.trainer, recipe.grpo.trainer) == ({}, {"beta": 0.1})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("num_frame: 4", "did you mean num_frames"),
+        ("teacher: {modle: x}", "did you mean teacher.model"),
+        ("num_frames: many", "num_frames: Input should be a valid integer"),
+        ("num_frames: 100000", "less than or equal to 512"),
+        ("seed: 1\nalpha: 1\nseed: 2", "line 3: seed is set twice"),
+        ("seed: [1", "r.yaml, line 1"),
+        ("just text", "is not a recipe"),
+        ("model: ./nowhere", "no model folder at ./nowhere"),
+    ],
+)
+def test_a_bad_recipe_is_refused_with_its_cause(refusal, tmp_path, text, cause):
+    (tmp_path / "r.yaml").write_text(text)
+    assert cause in refusal("run", "--config", tmp_path / "r.yaml", "--print_config")
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ("lerning_rate: 1", "did you mean grpo.trainer.learning_rate"),
+        ("beta: high", "grpo.trainer.beta"),
+        ("top_k: 1", "does not apply here"),
+        ("{per_device_train_batch_size: 4, gradient_accumulation_steps: 2}", "multiple of num_generations"),
+    ],
+)
+def test_a_trainer_field_that_cannot_work_is_refused(tmp_path, fields, cause):
+    with pytest.raises(UserError, match=cause):
+        trainer_config("grpo", yaml.safe_load(fields), tmp_path, 0)
+
+
+def test_help_imports_no_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "cog", "run", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--teacher.base_url" in done.stdout and "pydantic" in done.stderr and "torch" not in done.stderr

@@ -1,0 +1,117 @@
+import math
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from helpers import RULES, look, play
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cog.episode.actions import Answer, Malformed, Turn
+from cog.episode.rewards import reward
+from cog.episode.rollout import rollout
+from cog.episode.samples import Sample, Track
+from cog.errors import UserError
+from cog.policies.scripted import ScriptedTeacher
+from cog.search.harvest import search_sample, weigh
+from cog.search.puct import search
+from cog.settings import Search
+from cog.video.boxes import Box
+
+CUP, HAND = Box(0, 0, 0.5, 0.5), Box(0.5, 0.5, 1, 1)
+EVIDENCE = (Track("hand", ((3, 3),), ((3, HAND),)), Track("cup", ((1, 1),), ((1, CUP),)))
+
+
+def test_a_tree_worked_out_on_paper():
+    """With lambda = 2, the bound of a child is Q + 2 P sqrt(sum N) / (1 + N).
+
+    rollout  a (P .6)             b (P .4)             below b: x (P .7), y (P .3)         outcome
+    1        no visits: prior wins                                                         a: 0.19
+    2        .19 + .600 = .790    0 + .800             no visits: prior wins               x: 0
+    3        .19 + .849 = 1.039   0 + .566                                                 a
+    4        .19 + .693 = .883    0 + .693                                                 a
+    5        .19 + .600 = .790    0 + .800             0 + .700 against 0 + .600           x: 0
+    6        .19 + .671 = .861    0 + .596                                                 a
+    7        .19 + .588 = .778    0 + .653                                                 a
+    8        .19 + .529 = .719    0 + .706                                                 a
+    9        .19 + .485 = .675    0 + .754             0 + .660 against 0 + .849           y: 1
+    10       .19 + .514 = .704    .333 + .600 = .933   0 + .808 against 1 + .520           y: 1
+    """
+    children = {"root": [("b", 0.4), ("a", 0.6)], "b": [("x", 0.7), ("y", 0.3)]}
+    values, outcomes, expanded = {"a": 0.19, "x": 0.0, "y": 1.0}, [], []
+
+    def expand(state):
+        expanded.append(state)
+        return children.get(state, [])
+
+    def value(state):
+        outcomes.append(state)
+        return values[state]
+
+    root = search("root", expand, value, rollouts=10, exploration=2)
+    assert "".join(outcomes) == "axaaxaaayy"
+    assert {node.state: node.visits for node in root.walk()} == {"root": 10, "a": 6, "b": 4, "x": 2, "y": 2}
+    means = {node.state: node.mean for node in root.walk()}
+    assert means == pytest.approx({"root": 0.314, "a": 0.19, "b": 0.5, "x": 0, "y": 1})
+    assert len(expanded) == len(set(expanded))
+
+
+@given(st.integers(1, 40), st.floats(0, 5), st.randoms(use_true_random=False))
+def test_visits_and_values_add_up(rollouts, exploration, rng):
+    def expand(path):
+        return [((*path, branch), rng.random()) for branch in range(rng.randrange(4) if len(path) < 3 else 0)]
+
+    root = search((), expand, lambda path: sum(path) / 10, rollouts, exploration)
+    assert root.visits == rollouts
+    for node in (node for node in root.walk() if node.children):
+        assert node.visits == sum(child.visits for child in node.children)
+        assert node.total == pytest.approx(sum(child.total for child in node.children))
+
+
+def test_priors_come_from_frequency_or_from_logprobs(task):
+    actions = [look(0, CUP), replace(look(0, CUP), thought="Other words."), Answer("A"), Answer("3"), look(1, CUP)]
+    assert [prior for _, prior in weigh([play(task, action) for action in actions])] == [0.4, 0.4, 0.2]
+    scored = [
+        play(task).step(Turn(look(frame, CUP), logprobs=(math.log(p),) * 5)) for frame, p in enumerate([0.6, 0.2])
+    ]
+    assert [prior for _, prior in weigh(scored)] == pytest.approx([0.75, 0.25])
+
+
+def test_the_harvest_is_the_best_distinct_right_paths(task):
+    class Fixed:
+        def act(self, trajectories):
+            first = [look(0, CUP), look(1, CUP), Answer("C"), Malformed("refusal")]
+            later = [Answer("C"), Answer("7"), Answer("A"), look(9, CUP)]
+            return {row: Turn((later if state.turns else first)[row]) for row, state in trajectories.items()}
+
+    sample = Sample(task, "7", EVIDENCE[1:])
+    harvest = search_sample(sample, Fixed(), RULES, Search(rollouts=60, candidates=4, exploration=5, top_k=2), 0.5)
+    assert [(path.actions, score.total) for path, score in harvest.paths] == [
+        ((look(1, CUP), Answer("C")), 1.5),
+        ((Answer("C"),), 1.0),
+    ]
+    assert harvest.calls == 12 and harvest.rejected == {"refusal": 1, "no such frame": 2}
+    assert not any(node.state.fault for node in harvest.tree.walk())
+
+
+@pytest.mark.parametrize("kind", ["question", "find"])
+def test_the_scripted_teacher_follows_the_evidence_in_order_of_time(task, kind):
+    task = replace(task, kind=kind, choices=()) if kind == "find" else task
+    sample = Sample(task, "7", EVIDENCE)
+    [end] = rollout(ScriptedTeacher(sample, 0, seed=0), [play(task)])
+    assert end.glimpses == [look(1, CUP), look(3, HAND)] and reward(sample, end, 0.5).total == 1.5
+
+
+def test_the_scripted_teacher_errs_at_its_rate_and_guesses_what_it_has_not_seen(task):
+    teacher = ScriptedTeacher(Sample(task, "7", (Track("cup", ((1, 1),), ((1, Box(0.2, 0.2, 0.3, 0.3)),)),)), 0.3, 0)
+    first = teacher.act(dict.fromkeys(range(1000), play(task))).values()
+    assert sum(turn.action.boxes[0].area > 0.1 for turn in first) == pytest.approx(300, abs=45)
+    blind = Counter(
+        turn.action.text for turn in teacher.act(dict.fromkeys(range(1000), play(task, look(2, CUP)))).values()
+    )
+    assert blind == pytest.approx(dict.fromkeys(task.choices, 250), abs=50)
+
+
+def test_the_scripted_teacher_refuses_a_question_without_evidence(task):
+    with pytest.raises(UserError, match="sample q1 labels no evidence"):
+        ScriptedTeacher(Sample(task, "7"), 0, 0)

@@ -1,0 +1,182 @@
+"""SFT and GRPO against their formulas."""
+
+import copy
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+
+import pytest
+import torch
+from helpers import RULES, look
+from oracle import Oracle
+
+from cog.episode.actions import Answer
+from cog.episode.rewards import Reward, reward
+from cog.episode.samples import Sample, Track
+from cog.episode.trajectory import Trajectory
+from cog.policies.local.best_of_n import predict
+from cog.settings import Inference
+from cog.training.arguments import trainer_config
+from cog.training.grpo import GlimpseGRPOTrainer, advantages
+from cog.training.hard_samples import select_hard
+from cog.training.sft import GlimpseSFTTrainer, SameVideoSampler
+from cog.video.boxes import Box
+
+PLAIN_SGD = {"optim": "sgd", "learning_rate": 0.01, "lr_scheduler_type": "constant", "max_grad_norm": 0}
+LEFT, RIGHT = Box(0, 0, 0.5, 1), Box(0.5, 0.5, 1, 1)
+
+
+def config(stage, folder, **fields):
+    return trainer_config(stage, {"logging_steps": 1, "save_strategy": "no", "disable_tqdm": True} | fields, folder, 0)
+
+
+def weights(network, part=".default."):
+    return {name: parameter.detach().clone() for name, parameter in network.named_parameters() if part in name}
+
+
+def sgd_step(oracle, loss):
+    optimiser = torch.optim.SGD([p for p in oracle.model.parameters() if p.requires_grad], PLAIN_SGD["learning_rate"])
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()
+
+
+def assert_same_update(model, oracle, before):
+    ours, theirs = (
+        torch.cat([(now[k] - before[k]).flatten() for k in before])
+        for now in map(weights, (model.network, oracle.model))
+    )
+    assert theirs.norm() > 1e-4 and (ours - theirs).norm() < 2e-3 * theirs.norm()
+
+
+def logged(trainer, key):
+    return [entry[key] for entry in trainer.state.log_history if key in entry]
+
+
+class Recording:
+    """A reward that remembers the rollouts that it was asked about."""
+
+    def __init__(self, totals):
+        self.totals, self.ends = totals, []
+
+    def __call__(self, sample, end):
+        self.ends.append(end)
+        return Reward(0, None, self.totals[(len(self.ends) - 1) % len(self.totals)])
+
+
+@pytest.mark.parametrize(("batch", "accumulation"), [(2, 1), (1, 2)])
+def test_an_sft_step_is_the_mean_over_action_tokens(model, base, adapter, task, tmp_path, batch, accumulation):
+    start, other = (Trajectory.start(replace(task, question=text), RULES) for text in ("What?", "Which?"))
+    examples = [
+        [
+            model.chat.replay(start, path)
+            for path in ([look(0, RIGHT), Answer("A")], [look(0, RIGHT), look(1, LEFT), Answer("A")])
+        ],
+        [model.chat.replay(other, [Answer("D")])],
+    ]
+    fields = {"max_steps": 1, "per_device_train_batch_size": batch, "gradient_accumulation_steps": accumulation}
+    before, oracle = weights(model.network), Oracle(base, adapter)
+    trainer = GlimpseSFTTrainer(model, examples, config("sft", tmp_path, **PLAIN_SGD, **fields))
+    trainer.train()
+
+    loss = -torch.cat([oracle.logprobs(model, path) for paths in examples for path in paths]).mean()
+    sgd_step(oracle, loss)
+    assert logged(trainer, "loss") == pytest.approx([loss.item()], abs=1e-4)
+    assert_same_update(model, oracle, before)
+
+
+def test_sft_stops_once_the_paths_are_likely_enough(model, task, tmp_path):
+    path = model.chat.replay(Trajectory.start(task, RULES), [look(0, LEFT), Answer("B")])
+    trainer = GlimpseSFTTrainer(
+        model, [[path]], config("sft", tmp_path, max_steps=200, learning_rate=1e-3), stop_at=0.4
+    )
+    trainer.train()
+    *earlier, last = logged(trainer, "path_probability")
+    assert max(earlier) < 0.4 <= last and trainer.state.global_step == len(earlier) + 1
+
+
+def test_the_sft_shuffle_keeps_a_videos_questions_together():
+    sampler = SameVideoSampler([number % 10 for number in range(40)], seed=0)
+    order = list(sampler)
+    assert sorted(order) == list(range(40)) and order == list(sampler)
+    assert all(len({number % 10 for number in order[at : at + 4]}) == 1 for at in range(0, 40, 4))
+    sampler.set_epoch(1)
+    assert list(sampler) != order
+
+
+def test_advantages():
+    rewards = torch.tensor([[1.0, 0, 0, 0], [1, 1, 1, 1], [0.3, 0.1 + 0.2, 0.3, 0.3]], dtype=torch.float64)
+    assert advantages(rewards).tolist() == [[1.5, -0.5, -0.5, -0.5], [0, 0, 0, 0], [0, 0, 0, 0]]
+
+
+def test_an_update_raises_the_winners_probability(model, task, tmp_path):
+    recording = Recording([1, 0, 0, 0])
+    args = config("grpo", tmp_path, max_steps=1, num_generations=4, **PLAIN_SGD)
+    GlimpseGRPOTrainer(model, [Sample(task, "3")], RULES, recording, args).train()
+    winner = recording.ends[0]
+    after = model.network(tree=model.pack([winner])).logprobs.sum()
+    assert after > sum(logprob for turn in winner.turns for logprob in turn.logprobs) + 0.01
+
+
+def test_a_flat_group_is_logged_and_changes_nothing(model, task, tmp_path):
+    before = weights(model.network)
+    args = config("grpo", tmp_path, max_steps=1, num_generations=4, **PLAIN_SGD)
+    trainer = GlimpseGRPOTrainer(model, [Sample(task, "3")], RULES, Recording([1]), args)
+    trainer.train()
+    assert logged(trainer, "flat_groups") == [1]
+    torch.testing.assert_close(weights(model.network), before, atol=1e-8, rtol=0)
+
+
+@pytest.mark.parametrize(("batch", "accumulation"), [(8, 1), (4, 2)])
+def test_two_grpo_updates_follow_the_clipped_formula(model, base, adapter, task, tmp_path, batch, accumulation):
+    """Both updates use one batch of rollouts, so in the second the ratio, the clip and the KL term all act."""
+    fields = {
+        "max_steps": 2,
+        "num_iterations": 2,
+        "num_generations": 4,
+        "epsilon": 0.02,
+        "beta": 0.5,
+        "temperature": 0.8,
+    }
+    fields |= {"per_device_train_batch_size": batch, "gradient_accumulation_steps": accumulation}
+    samples = [Sample(replace(task, question=text), "3") for text in (task.question, "Which?")]
+    recording, before, oracle = Recording([1.5, 0, 1, 0, 0, 0.5, 0, 0]), weights(model.network), Oracle(base, adapter)
+    trainer = GlimpseGRPOTrainer(model, samples, RULES, recording, config("grpo", tmp_path, **PLAIN_SGD, **fields))
+    trainer.train()
+
+    reference = copy.deepcopy(oracle)
+    rewards = torch.tensor(recording.totals).view(2, 4)
+    advantage = ((rewards - rewards.mean(1, keepdim=True)) / rewards.std(1, keepdim=True)).flatten()
+    for _ in range(2):
+        losses = []
+        for end, gain in zip(recording.ends, advantage, strict=True):
+            new, old = oracle.logprobs(model, end, 0.8), reference.logprobs(model, end, 0.8).detach()
+            ratio, kl = (new - old).exp(), (old - new).exp() - (old - new) - 1
+            losses.append((0.5 * kl - torch.minimum(ratio * gain, ratio.clamp(0.98, 1.02) * gain)).mean())
+        sgd_step(oracle, torch.stack(losses).mean())
+    assert logged(trainer, "clip_ratio/region_mean")[1] > 0
+    assert_same_update(model, oracle, before)
+
+
+def test_grpo_raises_the_reward_and_keeps_the_sft_adapter_as_reference(model, task, tmp_path):
+    sample = Sample(task, "5", (Track("thing", ((0, 0),), ((0, LEFT),)),))
+    before = weights(model.network, "")
+    args = config("grpo", tmp_path, max_steps=20, learning_rate=1e-3)
+    trainer = GlimpseGRPOTrainer(model, [sample], RULES, partial(reward, alpha=0.5), args)
+    trainer.train()
+
+    rewards, kl = logged(trainer, "reward"), logged(trainer, "kl")
+    assert fmean(rewards[:2]) < 0.7 and fmean(rewards[-4:]) > 1.2
+    assert kl[0] < 1e-6 and kl[-1] > 1e-3
+    for name, now in weights(model.network, "").items():
+        assert torch.equal(now, before[name.replace(".ref.", ".default.")]) != (".default." in name), name
+        assert "lora" not in name or model.backbone.decoder_name in name
+
+
+def test_hard_samples_are_the_wrong_ones_up_to_the_cap(model, task):
+    tasks = [replace(task, id=str(number)) for number in range(20)]
+    [greedy] = predict(model, tasks[:1], RULES, Inference(best_of=1), 0)
+    wrong = next(choice for choice in task.choices if choice != greedy.answer)
+    samples = [Sample(each, wrong if number % 4 == 0 else greedy.answer) for number, each in enumerate(tasks)]
+    assert select_hard(model, samples, RULES, 0.15, 4, seed=0) == (samples[:12:4], 9)
+    assert select_hard(model, samples, RULES, 1.0, 4, seed=0) == (samples[::4], 20)
