@@ -27,9 +27,17 @@ RECIPE = {
     "world": {"train_videos": 4, "test_videos": 2},
     "search": {"top_k": 2},
     "trainer": {"save_steps": 2, "logging_steps": 1, "activation_checkpointing": False},
-    "sft": {"trainer": {"max_steps": 150, "learning_rate": 1e-2, "per_device_train_batch_size": 2, "save_steps": 50}},
-    "grpo": {"hard_share": 0.5, "trainer": {"max_steps": 4, "learning_rate": 1e-3, "temperature": 0.5}},
-    "eval": {"best_of": 2, "blank_crops": True},
+    "sft": {
+        "trainer": {
+            "max_steps": 150,
+            "learning_rate": 5e-3,
+            "per_device_train_batch_size": 4,
+            "save_steps": 50,
+            "adam_beta2": 0.95,
+        }
+    },
+    "grpo": {"hard_share": 0.5, "trainer": {"max_steps": 4, "learning_rate": 1e-3, "temperature": 0.8}},
+    "eval": {"best_of": 8, "blank_crops": True},
 }
 
 
@@ -139,7 +147,7 @@ def test_a_run_without_hard_samples_says_so_and_exports_sft(copy, glimpse, monke
 def test_exports_reproduce_the_trained_model_in_stock_libraries(run, base, task, glimpse, refusal, tmp_path):
     glimpse("export", run, "--output_dir", tmp_path / "merged", "--merge")
     assert "not empty" in refusal("export", run, "--output_dir", tmp_path / "merged")
-    trained = cog.load(run).model
+    trained = cog.load(run, dtype="float32").model
     path = trained.chat.replay(Trajectory.start(task, RULES), [look(1, Box(0, 0, 0.5, 0.5)), Answer("A")])
     expected = trained.network(tree=trained.pack([path])).logprobs[0]
     assert (Oracle(base).logprobs(trained, path) - expected).abs().max() > 1

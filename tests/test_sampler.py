@@ -83,7 +83,7 @@ def test_rollouts_differ_although_the_checkpoint_says_top_k_1(model, starts):
 def test_tokens_are_drawn_as_often_as_their_probability(base, runtime, task):
     model = load_model(base, runtime)
     start = Trajectory.start(task, RULES.model_copy(update={"max_turn_tokens": 1}))
-    [group] = sample_groups(model, [start], 2000, 0.15, ["a"])
+    [group] = sample_groups(model, [start], 2000, 0.8, ["a"])
     probability = {end.turns[0].tokens: sampled_logprobs(end).exp().item() for end in group}
     counts = Counter(end.turns[0].tokens for end in group)
     assert 0.05 < max(probability.values()) < 0.95

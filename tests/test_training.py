@@ -14,8 +14,8 @@ from cog.episode.actions import Answer
 from cog.episode.rewards import Reward, reward
 from cog.episode.samples import Sample, Track
 from cog.episode.trajectory import Trajectory
-from cog.policies.local.best_of_n import predict
-from cog.settings import Inference
+from cog.policies.local.sampler import sample_groups
+from cog.settings import Recipe
 from cog.training.arguments import trainer_config
 from cog.training.grpo import GlimpseGRPOTrainer, advantages
 from cog.training.hard_samples import select_hard
@@ -161,7 +161,7 @@ def test_two_grpo_updates_follow_the_clipped_formula(model, base, adapter, task,
 def test_grpo_raises_the_reward_and_keeps_the_sft_adapter_as_reference(model, task, tmp_path):
     sample = Sample(task, "5", (Track("thing", ((0, 0),), ((0, LEFT),)),))
     before = weights(model.network, "")
-    args = config("grpo", tmp_path, max_steps=20, learning_rate=1e-3)
+    args = config("grpo", tmp_path, max_steps=25, learning_rate=5e-4, num_generations=16, adam_beta2=0.9)
     trainer = GlimpseGRPOTrainer(model, [sample], RULES, partial(reward, alpha=0.5), args)
     trainer.train()
 
@@ -174,9 +174,14 @@ def test_grpo_raises_the_reward_and_keeps_the_sft_adapter_as_reference(model, ta
 
 
 def test_hard_samples_are_the_wrong_ones_up_to_the_cap(model, task):
-    tasks = [replace(task, id=str(number)) for number in range(20)]
-    [greedy] = predict(model, tasks[:1], RULES, Inference(best_of=1), 0)
+    def select(samples, share, temperature):
+        recipe = Recipe(**RULES.model_dump(), grpo={"hard_share": share}, eval={"batch_size": 4})
+        return select_hard(model, samples, recipe, temperature)
+
+    [[greedy]] = sample_groups(model, [Trajectory.start(task, RULES)], 1, 0, ["a"])
     wrong = next(choice for choice in task.choices if choice != greedy.answer)
-    samples = [Sample(each, wrong if number % 4 == 0 else greedy.answer) for number, each in enumerate(tasks)]
-    assert select_hard(model, samples, RULES, 0.15, 4, seed=0) == (samples[:12:4], 9)
-    assert select_hard(model, samples, RULES, 1.0, 4, seed=0) == (samples[::4], 20)
+    samples = [Sample(replace(task, id=str(n)), wrong if n % 4 == 0 else greedy.answer) for n in range(20)]
+    assert select(samples, 0.15, temperature=0) == (samples[:12:4], 12)
+    assert select(samples, 1, temperature=0) == (samples[::4], 20)
+    # The model is unsure, so sampled attempts also fail on the side that greedy decoding favours.
+    assert {sample.answer for sample in select(samples, 1, temperature=1)[0]} == {wrong, greedy.answer}

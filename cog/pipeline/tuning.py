@@ -51,9 +51,7 @@ def run_grpo(recipe: Recipe, sft_adapter: Path, samples: Sequence[Sample], folde
     model = load_model(str(sft_adapter), recipe, trainable=True)
     selection = folder / "hard_samples.json"
     if not selection.exists():
-        hard, tried = select_hard(
-            model, samples, recipe.rules, recipe.grpo.hard_share, recipe.eval.batch_size, recipe.seed
-        )
+        hard, tried = select_hard(model, samples, recipe, config.temperature)
         write_record(selection, {"ids": [sample.task.id for sample in hard], "tried": tried})
     record = read_record(selection)
     by_id = {sample.task.id: sample for sample in samples}

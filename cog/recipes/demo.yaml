@@ -14,7 +14,6 @@ search: {top_k: 1}
 
 trainer:
   activation_checkpointing: false
-  lr_scheduler_type: constant_with_warmup
   adam_beta2: 0.99
   max_grad_norm: 0.3
 
@@ -23,16 +22,19 @@ sft:
   trainer:
     max_steps: 300
     learning_rate: 3.0e-4
+    lr_scheduler_type: constant_with_warmup
     warmup_steps: 4
     per_device_train_batch_size: 8
     logging_steps: 10
 
 grpo:
   trainer:
-    max_steps: 20
-    learning_rate: 5.0e-5
+    max_steps: 16
+    learning_rate: 3.0e-5
+    lr_scheduler_type: linear
     num_generations: 8
-    per_device_train_batch_size: 32
+    per_device_train_batch_size: 16
+    gradient_accumulation_steps: 2
     logging_steps: 2
 
 eval:

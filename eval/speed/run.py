@@ -15,6 +15,7 @@ import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 BENCHMARKS = {"grpo": "grpo_step"}
@@ -51,8 +52,8 @@ def compare(options):
     module, context = BENCHMARKS[options.name], multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as scratch:
         # Not here: a child's peak memory starts from its parent's.
-        with context.Pool(1) as pool:
-            pool.apply(prepare, (module, Path(scratch), options))
+        with ProcessPoolExecutor(1, context) as pool:
+            pool.submit(prepare, module, Path(scratch), options).result()
         connections, waiting = {}, {}
         for side in SIDES:
             connections[side], theirs = context.Pipe()
@@ -66,6 +67,8 @@ def compare(options):
                 seconds[side].append(connection.recv())
                 waiting[side] = connection.recv()  # "ready", or after the last step, the side's report
                 print(f"{side}: {seconds[side][-1]:.2f} s", file=sys.stderr)
+        for process in multiprocessing.active_children():
+            process.join()
     ours, baseline = (waiting[side] for side in SIDES)
     if ours["work"] != baseline["work"]:
         raise SystemExit(f"the sides did different work: {ours['work']} against {baseline['work']}")

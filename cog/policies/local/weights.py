@@ -1,5 +1,6 @@
 """Loading and saving models and adapters. Weights are safetensors: no pickle is ever read."""
 
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from cog.settings import Lora, Runtime
 
 def load_model(source: str, runtime: Runtime, trainable: bool = False) -> LocalModel:
     """Load a model by name or folder, or an adapter folder on top of the model that it names."""
+    gc.collect()  # the last stage's model and trainer refer to each other, and would stay in memory beside this one
     backbone = load_backbone(source, _choose_dtype(runtime.dtype))
     backbone.model.to(PartialState().device if torch.cuda.is_available() else "cpu")
     model = LocalModel(backbone, runtime)
