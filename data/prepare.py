@@ -1,0 +1,7 @@
+"""`glimpse prepare` as a script, for launchers that need a file."""
+
+import sys
+
+from cog.cli import main
+
+sys.exit(main(["prepare", *sys.argv[1:]]))

@@ -1,0 +1,7 @@
+"""`glimpse sft` as a script, for launchers that need a file."""
+
+import sys
+
+from cog.cli import main
+
+sys.exit(main(["sft", *sys.argv[1:]]))
