@@ -5,7 +5,6 @@ import pytest
 import torch
 from helpers import patchy_frames, write_video
 
-from cog.policies.local.attention import CausalAttention
 from cog.policies.local.features import FeatureStore
 from cog.policies.local.weights import load_model
 from cog.video.boxes import Box
@@ -63,16 +62,3 @@ def test_the_store_is_bounded_and_survives_damage_and_deletion(tmp_path):
     shutil.rmtree(folder)
     store.put("new", torch.ones(2))
     assert reopened.get("new").tolist() == [1, 1]
-
-
-@pytest.mark.parametrize("queries", [7, 20])
-def test_bfloat16_attention_on_the_cpu_equals_the_fused_kernel(queries):
-    layer = torch.nn.Module()
-    layer.scaling, layer.num_key_value_groups = 0.25, 3
-    torch.manual_seed(0)
-    inputs = [torch.randn(1, heads, length, 16) for heads, length in [(6, queries), (2, 20), (2, 20)]]
-    # The dtype given first chooses the path. Both are fed float32 here, so that they can be compared tightly.
-    explicit, fused = (
-        CausalAttention(queries, 20, dtype, torch.device("cpu")) for dtype in (torch.bfloat16, torch.float32)
-    )
-    torch.testing.assert_close(explicit(layer, *inputs), fused(layer, *inputs), atol=1e-5, rtol=0)

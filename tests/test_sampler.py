@@ -53,7 +53,7 @@ def test_a_word_in_non_canonical_tokens_is_trained_as_sampled(model, task, monke
     script = [*spelt, *canonical.turns[1].tokens]
     upcoming = iter(script)
     with monkeypatch.context() as patch:
-        patch.setattr(torch, "searchsorted", lambda *_, **__: torch.tensor([[next(upcoming)]]))
+        patch.setattr(torch, "searchsorted", lambda *_, **__: torch.tensor([next(upcoming)]))
         [[end]] = sample_groups(model, [start], 1, 0.7, ["a"])
 
     assert end.actions == canonical.actions

@@ -5,8 +5,9 @@ from itertools import takewhile
 from typing import Any
 
 import torch
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import pad
 
+from cog.policies.local.attention import attention
 from cog.policies.local.chat import Item
 from cog.policies.local.model import LocalModel
 from cog.policies.local.tree import ROOT, Tokens, TokenTree
@@ -79,14 +80,13 @@ class TreeCache:
         """Linear layers see the new tokens end to end; attention sees them as a padded row for each tree."""
         self._tree, self._slot, self._column, owner = layout.unbind(1)
         self._columns = int(self._column.max()) + 1
-        self._bias = None
+        self._bias: torch.Tensor | None = None
         if is_prefill:  # each tree is still one chain
             return
         visible = self._on_path[owner, : self._used] & (torch.arange(self._used).to(layout) <= self._slot[:, None])
         bias = torch.zeros(len(self.trees), self._columns, self._used, dtype=self.model.dtype, device=layout.device)
         bias[self._tree, self._column] = torch.where(visible, 0.0, -torch.inf).to(bias)
-        config = self.model.backbone.decoder.config
-        self._bias = bias.repeat(1, config.num_attention_heads // config.num_key_value_heads, 1)[:, None]
+        self._bias = bias[:, None]
 
     def _attend(self, layer: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         trees, (_, heads, _, width), key_heads = len(self.trees), query.shape, key.shape[1]
@@ -97,12 +97,4 @@ class TreeCache:
         values[self._tree, :, self._slot] = value[0].transpose(0, 1)
         queries = query.new_zeros(trees, heads, self._columns, width)
         queries[self._tree, :, self._column] = query[0].transpose(0, 1)
-        if self._bias is None:
-            output = scaled_dot_product_attention(
-                queries, keys, values, is_causal=True, scale=layer.scaling, enable_gqa=True
-            )
-        else:
-            # Heads that share keys are folded into the query axis, so the keys are read once.
-            folded = queries.view(trees, key_heads, -1, width)
-            output = scaled_dot_product_attention(folded, keys, values, self._bias, scale=layer.scaling)
-        return output.reshape(queries.shape)[self._tree, :, self._column][None]
+        return attention(queries, keys, values, self._bias, layer.scaling)[self._tree, :, self._column][None]

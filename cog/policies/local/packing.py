@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from cog.policies.local.attention import CausalAttention
+from cog.policies.local.attention import attention, causal_bias
 from cog.policies.local.backbones import Backbone
 from cog.policies.local.chat import Transcript
 from cog.policies.local.tree import ROOT, TokenTree
@@ -44,8 +44,8 @@ class PackedTree:
         self.rows = pad_sequence(rows, batch_first=True)
         self.mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
         self._paths = torch.tensor(paths, device=device)
-        self._attentions = [
-            CausalAttention(branch, path, backbone.decoder.dtype, device)
+        self._biases = [
+            causal_bias(branch, path, backbone.decoder.dtype, device) if branch < path else None
             for branch, path in zip(self._branch_lengths, self._path_lengths, strict=True)
         ]
 
@@ -58,8 +58,5 @@ class PackedTree:
         branches = query.split(self._branch_lengths, dim=2)
         keys = key.index_select(2, self._paths).split(self._path_lengths, dim=2)
         values = value.index_select(2, self._paths).split(self._path_lengths, dim=2)
-        outputs = [
-            attention(layer, *inputs)
-            for attention, *inputs in zip(self._attentions, branches, keys, values, strict=True)
-        ]
-        return torch.cat(outputs, dim=1)
+        parts = zip(branches, keys, values, self._biases, strict=True)
+        return torch.cat([attention(*part, layer.scaling).transpose(1, 2) for part in parts], dim=1)

@@ -63,9 +63,11 @@ class _Sampler:
     def _draw(self, rows: list[int], hidden: torch.Tensor, tips: list[int]) -> tuple[list[int], list[float]]:
         logprobs = self.model.next_token_logprobs(hidden, self.temperature or 1.0)
         if self.temperature:
-            cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)[tips]
-            uniform = cumulative.new_tensor([[self.generators[row].random()] for row in rows])
-            tokens = torch.searchsorted(cumulative, uniform * cumulative[:, -1:], right=True)[:, 0]
+            # One running sum over all tips, so that rows at the same tip need no copy of its distribution.
+            cumulative = logprobs.exp().flatten().cumsum(0, dtype=torch.float64)
+            edges = [0.0, *cumulative.view_as(logprobs)[:, -1].tolist()]
+            points = [self.generators[row].uniform(*edges[tip : tip + 2]) for row, tip in zip(rows, tips, strict=True)]
+            tokens = torch.searchsorted(cumulative, cumulative.new_tensor(points), right=True) % logprobs.shape[1]
         else:
             tokens = logprobs.argmax(-1)[tips]
         return tokens.tolist(), logprobs[tips, tokens].tolist()
