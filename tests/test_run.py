@@ -24,19 +24,19 @@ from cog.video.boxes import Box
 RECIPE = {
     **RULES.model_dump(),
     "dtype": "float32",
-    "world": {"train_videos": 4, "test_videos": 2},
-    "search": {"top_k": 2},
+    "world": {"train_videos": 16, "test_videos": 2},
+    "search": {"top_k": 1},
     "trainer": {"save_steps": 2, "logging_steps": 1, "activation_checkpointing": False},
     "sft": {
         "trainer": {
-            "max_steps": 150,
+            "max_steps": 300,
             "learning_rate": 5e-3,
             "per_device_train_batch_size": 4,
             "save_steps": 50,
             "adam_beta2": 0.95,
         }
     },
-    "grpo": {"hard_share": 0.5, "trainer": {"max_steps": 4, "learning_rate": 1e-3, "temperature": 0.8}},
+    "grpo": {"hard_share": 0.1, "trainer": {"max_steps": 4, "learning_rate": 1e-3, "temperature": 0.8}},
     "eval": {"best_of": 8, "blank_crops": True},
 }
 
@@ -87,7 +87,7 @@ def test_a_finished_run_is_not_done_again_even_after_a_move(copy, glimpse):
 def test_other_settings_never_overwrite(copy, glimpse, refusal):
     before = stored(copy)
     assert "alpha was 0.5, now 0.0" in refusal("run", "--output_dir", copy, "--alpha", 0)
-    assert "sft.trainer.max_steps was 150, now 9" in refusal("sft", "--output_dir", copy, "--trainer.max_steps", 9)
+    assert "sft.trainer.max_steps was 300, now 9" in refusal("sft", "--output_dir", copy, "--trainer.max_steps", 9)
     glimpse("eval", "--output_dir", copy, "--eval.best_of", 1, "--eval.blank_crops", "false")
     assert stored(copy).items() > before.items()
 
@@ -128,6 +128,8 @@ def test_an_interrupted_sft_ends_as_the_unbroken_one(run, glimpse, tmp_path, mon
 
 
 def test_evaluation_resumes_past_a_torn_line(copy, glimpse):
+    shutil.rmtree(copy / "eval")
+    glimpse("eval", "--output_dir", copy, "--eval.best_of", 1)
     [path] = copy.glob("eval/sft-*/predictions.jsonl")
     whole = path.read_text()
     path.write_text(whole[: whole.index("\n") + 20])

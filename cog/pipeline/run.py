@@ -87,7 +87,7 @@ class Run:
         return {name: adapter for name, adapter in adapters.items() if adapter.is_dir()}
 
     def _settings(self, *names: str) -> dict[str, Any]:
-        ignored = {
+        ignored: dict[str, Any] = {
             "teacher": {"base_url", "api_key_env", "timeout"},
             "sft": {"trainer": _LOGISTICS},
             "grpo": {"trainer": _LOGISTICS},

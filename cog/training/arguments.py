@@ -44,7 +44,7 @@ def field_names(stage: str) -> list[str]:
 
 def checked_fields(stage: str, given: dict[str, Any]) -> dict[str, Any]:
     """Our defaults under a recipe's fields, each converted to the type that TRL declares."""
-    declared = {field.name: field.type for field in fields(CONFIGS[stage])}
+    declared: dict[str, Any] = {field.name: field.type for field in fields(CONFIGS[stage])}
     checked = dict(DEFAULTS[stage])
     for name, value in given.items():
         key = f"{stage}.trainer.{name}"

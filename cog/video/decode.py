@@ -65,7 +65,8 @@ class VideoFile(Video):
         # Packets are counted, not decoded: that is quick, and headers lie about frame counts and rates.
         with self._open() as (container, stream):
             _check_pixels(path, (stream.codec_context.width, stream.codec_context.height))
-            stamps, keyframes, end = [], [], 0.0
+            stamps: list[int] = []
+            keyframes, end = [], 0.0
             for packet in container.demux():
                 if packet.pts is not None and packet.time_base:
                     end = max(end, float(packet.time_base) * (packet.pts + (packet.duration or 0)))
