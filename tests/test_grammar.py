@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from cog.episode import conversation, grammar
 from cog.episode.actions import Answer, Glimpse, Malformed, dump_action, load_action
-from cog.episode.answers import parse_choice, parse_targets
+from cog.episode.answers import parse_choice, parse_targets, state_choice
 from cog.episode.rewards import reward
 from cog.episode.samples import Sample, Task
 from cog.policies.local.best_of_n import Prediction
@@ -43,6 +43,13 @@ def test_reward_and_evaluation_read_an_answer_alike(video, reply, letter, max_gl
     assert Prediction(end, 1).to_dict().get("choice") == letter
     rewarded = [name for name, text in zip("ABCD", CHOICES, strict=True) if reward(Sample(task, text), end, 0).total]
     assert rewarded == ([letter] if letter else [])
+
+
+@given(st.lists(st.sampled_from(["A", "b", "C.", "7", "a dog", "the answer is B", "B or C"]), min_size=2, unique=True))
+def test_a_stated_choice_reads_back_as_itself(choices):
+    for index, choice in enumerate(choices):
+        turn = grammar.render(Answer(state_choice(choice, choices)), GRID)
+        assert parse_choice(grammar.parse(turn, GRID).text, choices) == index
 
 
 def test_a_choice_whose_text_looks_like_something_else():

@@ -46,6 +46,8 @@ def test_overrides_win_and_reach_the_right_trainer(glimpse, tmp_path):
         ("num_frames: 100000", "less than or equal to 512"),
         ("seed: 1\nalpha: 1\nseed: 2", "line 3: seed is set twice"),
         ("seed: [1", "r.yaml, line 1"),
+        ("trainer: {lerning_rate: 1}", "did you mean sft.trainer.learning_rate"),
+        ("trainer: {hub_token: secret}", "put the token in HF_TOKEN"),
         ("just text", "is not a recipe"),
         ("model: ./nowhere", "no model folder at ./nowhere"),
     ],

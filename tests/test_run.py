@@ -127,6 +127,14 @@ def test_an_interrupted_sft_ends_as_the_unbroken_one(run, glimpse, tmp_path, mon
     )
 
 
+@pytest.mark.parametrize("stage", ["sft", "grpo"])
+def test_a_run_that_died_after_its_last_step_takes_no_more(run, copy, glimpse, stage):
+    result = json.loads((copy / stage / "result.json").read_text())
+    (copy / stage / "result.json").unlink()
+    assert glimpse(stage, "--output_dir", copy)["steps"] == result["steps"]
+    torch.testing.assert_close(adapter_weights(copy, stage), adapter_weights(run, stage), atol=0, rtol=0)
+
+
 def test_evaluation_resumes_past_a_torn_line(copy, glimpse):
     shutil.rmtree(copy / "eval")
     glimpse("eval", "--output_dir", copy, "--eval.best_of", 1)
@@ -176,9 +184,11 @@ def test_the_command_and_python_give_the_same_answer(run, glimpse):
     assert found["targets"] == cog.load(run).find(video, "the red disc").targets
 
 
-def test_eval_of_an_export_scores_every_sample(run, glimpse, tmp_path):
+def test_eval_of_an_export_scores_every_sample_under_its_own_rules(run, base, glimpse, tmp_path):
+    glimpse("eval", "--model", base, "--samples", run / "test.jsonl", "--output_dir", tmp_path, "--num_frames", 1)
     result = glimpse("eval", "--model", run / "export", "--samples", run / "test_find.jsonl", "--output_dir", tmp_path)
     assert list(result["by_stage"]) == ["grpo"] and result["count"] == 2
+    assert yaml.safe_load((tmp_path / "recipe.yaml").read_text())["num_frames"] == 4
 
 
 def test_a_run_on_real_clips(real_data, tiny_models, glimpse, tmp_path):

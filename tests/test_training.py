@@ -161,7 +161,7 @@ def test_two_grpo_updates_follow_the_clipped_formula(model, base, adapter, task,
 def test_grpo_raises_the_reward_and_keeps_the_sft_adapter_as_reference(model, task, tmp_path):
     sample = Sample(task, "5", (Track("thing", ((0, 0),), ((0, LEFT),)),))
     before = weights(model.network, "")
-    args = config("grpo", tmp_path, max_steps=12, learning_rate=5e-4, num_generations=16, adam_beta2=0.9)
+    args = config("grpo", tmp_path, max_steps=20, learning_rate=1.5e-4, num_generations=16, adam_beta2=0.9)
     trainer = GlimpseGRPOTrainer(model, [sample], RULES, partial(reward, alpha=0.5), args)
     trainer.train()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cog.cli.display import show_figures, show_table
-from cog.pipeline.recipes import RECIPE_FILE, TRAINED_STAGES, load_recipe, resolve_model
+from cog.pipeline.recipes import RECIPE_FILE, TRAINED_STAGES, holds_training, load_recipe, resolve_model
 from cog.settings import Recipe
 
 Result = dict[str, Any]
@@ -23,12 +23,12 @@ class Command:
 
 
 def recipe_for(arguments: Namespace, overrides: dict[str, Any]) -> Recipe:
-    """Without --config, a run goes on under the recipe in its folder."""
+    """Without --config, a run that has begun goes on under the recipe in its folder."""
     name = arguments.command
     config = arguments.config or ("demo" if name == "demo" else None)
-    stored = Path(str(overrides.get("output_dir"))).expanduser() / RECIPE_FILE
-    if not config and COMMANDS[name].call is _stage and stored.is_file():
-        config = stored
+    folder = Path(str(overrides.get("output_dir"))).expanduser()
+    if not config and COMMANDS[name].call is _stage and holds_training(folder):
+        config = folder / RECIPE_FILE
     return load_recipe(config, overrides, [name] if name in TRAINED_STAGES else TRAINED_STAGES)
 
 

@@ -36,6 +36,13 @@ def parse_choice(text: str, choices: Sequence[str]) -> int | None:
     return index if letter[2] or not is_word or normalise(letter[3]) == plain[index] else None
 
 
+def state_choice(choice: str, choices: Sequence[str]) -> str:
+    """An answer that reads back as a choice: its text, unless that would be taken for something else."""
+    index = choices.index(choice)
+    is_clear = parse_choice(choice, choices) == index and not ANSWER_MARKER.search(choice)
+    return choice if is_clear else LETTERS[index]
+
+
 def parse_targets(text: str, glimpsed: int) -> list[int] | None:
     """Which of the glimpsed objects (from 0) an answer to a find task names."""
     stated = normalise(text)

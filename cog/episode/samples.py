@@ -1,5 +1,6 @@
 """A Task is what a model may see. A Sample adds the labels."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,7 +66,9 @@ class Track:
         span = next((span for span in self.spans if distance(span, seconds) == 0), None)
         if span is None or not self.boxes:
             return None
-        return min(self.boxes, key=lambda timed: (distance(span, timed[0]), abs(timed[0] - seconds)))[1]
+        after = bisect(self.boxes, seconds, key=lambda timed: timed[0])
+        neighbours = self.boxes[max(after - 1, 0) : after + 1]
+        return min(neighbours, key=lambda timed: (distance(span, timed[0]), abs(timed[0] - seconds)))[1]
 
 
 @dataclass(frozen=True)

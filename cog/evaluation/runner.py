@@ -25,4 +25,5 @@ def evaluate(
                 scores = {"right": bool(score.answer), "evidence": score.evidence}
                 journal.append({"id": sample.task.id, **prediction.to_dict(), **scores})
                 bar.update()
-    return journal.records
+    by_id = {record["id"]: record for record in journal.records}
+    return [by_id[sample.task.id] for sample in samples]

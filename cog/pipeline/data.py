@@ -1,5 +1,6 @@
 """Which samples a run trains on, and which it holds out."""
 
+import logging
 import random
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -14,6 +15,8 @@ from cog.files import digest
 from cog.pipeline.stage import Stage
 from cog.settings import Recipe
 
+log = logging.getLogger(__name__)
+
 
 def load_split(recipe: Recipe, folder: Path, training: bool) -> tuple[list[Sample], list[Sample]]:
     """Training and held-out samples. Where nothing is trained, nothing needs holding out, and all are scored."""
@@ -26,7 +29,10 @@ def load_split(recipe: Recipe, folder: Path, training: bool) -> tuple[list[Sampl
         raise UserError("no samples: give --samples FILE, which `glimpse prepare` can write")
     samples = _read(recipe.samples)
     if recipe.eval_samples:
-        return samples, _read(recipe.eval_samples)
+        held_out = _read(recipe.eval_samples)
+        if shared := sorted({s.task.video for s in samples} & {s.task.video for s in held_out}):
+            log.warning("%d videos of eval_samples are also trained on: %s", len(shared), some_of(shared))
+        return samples, held_out
     return split_by_video(samples, recipe.holdout, recipe.seed) if training else ([], samples)
 
 

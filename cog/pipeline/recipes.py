@@ -26,11 +26,22 @@ def load_recipe(
         settings["model"] = resolve_model(str(settings["model"]))
         if training := read_training(settings["model"]):
             settings = training.rules.model_dump() | settings
-    return validated(Recipe, _nest(settings))
+    recipe = validated(Recipe, _nest(settings))
+    for stage in TRAINED_STAGES:
+        if fields := getattr(recipe, stage).trainer:
+            from cog.training.arguments import checked_fields
+
+            fields.update(checked_fields(stage, fields))
+    return recipe
 
 
 def dump_recipe(recipe: Recipe) -> str:
     return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def holds_training(folder: Path) -> bool:
+    """False for a folder that only holds evaluations, whose recipe says nothing about the next model scored there."""
+    return (folder / "search").is_dir() and (folder / RECIPE_FILE).is_file()
 
 
 def resolve_model(source: str) -> str:
@@ -91,7 +102,7 @@ def _for_stages(layer: Mapping[str, Any], stages: Sequence[str]) -> dict[str, An
 
         value = flat.pop(key)
         # A field that no stage has goes to them all, to be refused there with a suggestion.
-        owners = [stage for stage in stages if key.split(".")[1] in field_names(stage)] or stages[::-1]
+        owners = [stage for stage in stages if key.split(".")[1] in field_names(stage)] or stages
         for stage in owners:
             flat.setdefault(f"{stage}.{key}", value)
     return flat

@@ -1,5 +1,6 @@
 """A run: the stages of a recipe in one folder. Each resumes, and each first does the ones it needs."""
 
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -12,7 +13,7 @@ from cog.errors import UserError
 from cog.evaluation.metrics import summarise
 from cog.files import digest, digest_files, write_json, write_text
 from cog.pipeline.data import fingerprint, load_split
-from cog.pipeline.recipes import RECIPE_FILE, TRAINED_STAGES, dump_recipe
+from cog.pipeline.recipes import RECIPE_FILE, TRAINED_STAGES, dump_recipe, holds_training
 from cog.pipeline.searching import run_search
 from cog.pipeline.stage import Stage
 from cog.policies.checkpoint import ADAPTER_WEIGHTS, is_adapter, read_training
@@ -28,8 +29,10 @@ class Run:
 
     def __init__(self, recipe: Recipe, training: bool = True) -> None:
         """With `training` off, a folder that holds no training just scores `recipe.model`."""
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            raise UserError("a run takes one process: start it without a distributed launcher")
         self.recipe, self.folder = recipe, recipe.require_output_dir()
-        training = training or (self.folder / "search").exists()
+        training = training or holds_training(self.folder)
         self.train_samples, self.test_samples = load_split(recipe, self.folder, training)
         self.stages = self._plan() if training else {}
         for stage in self.stages.values():

@@ -42,8 +42,8 @@ def run_sft(recipe: Recipe, base: str, samples: Sequence[Sample], search: Path, 
     _encode_ahead(model, [path for paths in examples for path in paths])
     add_adapter(model, recipe.lora, recipe.seed)
     trainer = GlimpseSFTTrainer(model, examples, config, recipe.sft.stop_at)
-    train(trainer, Training("sft", recipe.rules), folder / "adapter")
-    return {"samples": len(examples), "steps": trainer.state.global_step}
+    steps = train(trainer, Training("sft", recipe.rules), folder / "adapter")
+    return {"samples": len(examples), "steps": steps}
 
 
 def run_grpo(recipe: Recipe, sft_adapter: Path, samples: Sequence[Sample], folder: Path) -> dict[str, Any]:
@@ -61,8 +61,8 @@ def run_grpo(recipe: Recipe, sft_adapter: Path, samples: Sequence[Sample], folde
         log.warning("the SFT model gets every training sample right, so GRPO has nothing to train on and is left out")
         return result
     trainer = GlimpseGRPOTrainer(model, hard, recipe.rules, partial(reward, alpha=recipe.alpha), config)
-    train(trainer, Training("grpo", recipe.rules), folder / "adapter")
-    return result | {"steps": trainer.state.global_step}
+    steps = train(trainer, Training("grpo", recipe.rules), folder / "adapter")
+    return result | {"steps": steps}
 
 
 def _encode_ahead(model: LocalModel, paths: Sequence[Trajectory]) -> None:

@@ -54,9 +54,9 @@ class Endpoint:
         except openai.OpenAIError as error:
             # Servers quote a wrong key back, so the cause is cleaned and not chained.
             reason = str(error).replace(self._key, "[key]") if self._key else str(error)
-            raise UserError(f"the teacher at {self._client.base_url} failed: {reason}") from None
+            raise UserError(f"the teacher at {self._client.base_url.host} failed: {reason}") from None
         if not getattr(reply, "choices", None):
-            raise UserError(f"the teacher at {self._client.base_url} did not reply with a chat completion")
+            raise UserError(f"the teacher at {self._client.base_url.host} did not reply with a chat completion")
         return reply.choices[0]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from cog.episode.actions import Action, Answer, Glimpse, Turn
-from cog.episode.answers import NO_TARGET
+from cog.episode.answers import NO_TARGET, state_choice
 from cog.episode.rewards import MATCH_IOU, Views, overlaps, views
 from cog.episode.samples import Sample
 from cog.episode.trajectory import Trajectory
@@ -69,9 +69,10 @@ class ScriptedTeacher:
         if task.kind == "find":
             found = sorted({int(column.argmax()) + 1 for column in overlap.T if (column >= MATCH_IOU).any()})
             return Answer(", ".join(map(str, found)) or NO_TARGET, thought)
-        if has_seen_all:
-            return Answer(self.sample.answer, thought)
-        return Answer(self.rng.choice(task.choices) if task.choices else "unknown", thought)
+        if not task.choices:
+            return Answer(self.sample.answer if has_seen_all else "unknown", thought)
+        choice = self.sample.answer if has_seen_all else self.rng.choice(task.choices)
+        return Answer(state_choice(choice, task.choices), thought)
 
 
 def _glimpse(frame: int, boxes: tuple[Box, ...], labels: tuple[str, ...]) -> Glimpse:

@@ -33,9 +33,10 @@ _REPLACED = {
     ),
     "the reward is answer + alpha * evidence": ("reward_weights", "multi_objective_aggregation"),
     "each stage is evaluated when it ends": ("eval_strategy", "log_completions"),
+    "a recipe is saved with its run, so put the token in HF_TOKEN": ("hub_token",),
     "a run resumes by itself": ("resume_from_checkpoint",),
 }
-"""Fields that our trainers would ignore, by the reason why. They are refused instead."""
+"""Fields that are refused, by the reason why. Most would otherwise be silently ignored."""
 
 
 def field_names(stage: str) -> list[str]:
@@ -43,9 +44,9 @@ def field_names(stage: str) -> list[str]:
 
 
 def checked_fields(stage: str, given: dict[str, Any]) -> dict[str, Any]:
-    """Our defaults under a recipe's fields, each converted to the type that TRL declares."""
+    """A recipe's fields, each converted to the type that TRL declares."""
     declared: dict[str, Any] = {field.name: field.type for field in fields(CONFIGS[stage])}
-    checked = dict(DEFAULTS[stage])
+    checked = {}
     for name, value in given.items():
         key = f"{stage}.trainer.{name}"
         if name not in field_names(stage):
@@ -62,7 +63,7 @@ def checked_fields(stage: str, given: dict[str, Any]) -> dict[str, Any]:
 
 def trainer_config(stage: str, given: dict[str, Any], folder: Path, seed: int) -> Any:
     on_cpu = not torch.cuda.is_available()
-    chosen = {"use_cpu": on_cpu, "dataloader_pin_memory": False, **checked_fields(stage, given)}
+    chosen = {"use_cpu": on_cpu, "dataloader_pin_memory": False, **DEFAULTS[stage], **checked_fields(stage, given)}
     if stage == "grpo":
         chosen.setdefault("per_device_train_batch_size", chosen.get("num_generations", GRPOConfig.num_generations))
     try:
@@ -70,8 +71,7 @@ def trainer_config(stage: str, given: dict[str, Any], folder: Path, seed: int) -
         config = CONFIGS[stage](output_dir=str(folder), seed=seed, bf16=False, remove_unused_columns=False, **chosen)
     except ValueError as error:
         raise UserError(f"{stage}.trainer: {error}") from error
-    if config.world_size > 1:
-        raise UserError("training runs in one process for now: start it without a distributed launcher")
+    config._n_gpu = min(config.n_gpu, 1)  # with more in sight, the trainer would ask for DataParallel
     if stage == "sft" and config.loss_type != "nll":
         raise UserError("sft.trainer.loss_type must be nll")
     if stage == "grpo" and config.scale_rewards not in ("group", "none"):

@@ -1,6 +1,7 @@
 """What both trainers need around TRL's loop: progress, a log file, resume, and the final adapter."""
 
 import logging
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -16,31 +17,36 @@ log = logging.getLogger(__name__)
 _SHOWN = ("loss", "path_probability", "reward", "kl")
 
 
-def train(trainer: Any, training: Training, adapter: Path) -> None:
-    """Train from the last whole checkpoint, if there is one, and save the result in `adapter`."""
+def train(trainer: Any, training: Training, adapter: Path) -> int:
+    """Train from the last whole checkpoint, if there is one. Save the result in `adapter`, and return its step."""
     # The stock callbacks print to stdout, which is kept for results.
     trainer.remove_callback(PrinterCallback)
     trainer.remove_callback(ProgressCallback)
     trainer.add_callback(_Progress(training.stage))
-    checkpoint = last_checkpoint(Path(trainer.args.output_dir))
+    checkpoint, state = _last_checkpoint(Path(trainer.args.output_dir))
     if checkpoint:
         log.info("resuming from %s", checkpoint)
-    trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    if checkpoint and state["global_step"] >= state["max_steps"]:
+        # Resumed from its very last step, the trainer would take one more.
+        trainer._load_from_checkpoint(checkpoint)
+        step = state["global_step"]
+    else:
+        step = trainer.train(resume_from_checkpoint=checkpoint).global_step
     with atomically(adapter) as scratch:
         trainer.model.save_pretrained(scratch, selected_adapters=["default"], save_embedding_layers=False)
         write_training(scratch, training)
+        shutil.rmtree(adapter, ignore_errors=True)  # left by a run that died just after this point
+    return step
 
 
-def last_checkpoint(folder: Path) -> Path | None:
+def _last_checkpoint(folder: Path) -> tuple[str | None, dict[str, Any]]:
     """The trainer writes its state last, so a checkpoint without a readable one was cut short."""
     for checkpoint in sorted(folder.glob("checkpoint-*[0-9]"), key=lambda path: -int(path.name.rpartition("-")[2])):
         try:
-            read_json(checkpoint / "trainer_state.json")
+            return str(checkpoint), read_json(checkpoint / "trainer_state.json")
         except UserError:
             log.warning("%s is incomplete and will be redone", checkpoint)
-        else:
-            return checkpoint
-    return None
+    return None, {}
 
 
 class _Progress(TrainerCallback):

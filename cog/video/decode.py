@@ -82,9 +82,11 @@ class VideoFile(Video):
             promised = _promised_seconds(container, stream)
             if end < promised - max(1.0, 0.02 * promised):
                 raise UserError(f"{path} is cut off: it ends at {end:.1f} s of the {promised:.1f} s in its header")
-            if not stamps or stream.time_base is None:
+            if not keyframes or stream.time_base is None:
                 raise UserError(f"{path} holds no frames")
-            self._stamps, self._keyframes = np.unique(stamps), np.unique(keyframes)
+            # A recording can begin in mid-stream, and nothing before its first keyframe can be shown.
+            self._keyframes = np.unique(keyframes)
+            self._stamps = np.unique([stamp for stamp in stamps if stamp >= keyframes[0]])
             self.seconds = (self._stamps - self._stamps[0]) * stream.time_base.numerator / stream.time_base.denominator
             # AVI numbers packets in decoding order, which with B-frames is not the order in which they show.
             self._stamps_name_frames = not (container.format.name == "avi" and stream.codec_context.has_b_frames)
@@ -94,7 +96,7 @@ class VideoFile(Video):
         if self._stamps_name_frames:
             yield from self._read_by_seeking(wanted)
         if wanted:
-            yield from self._read_by_counting(wanted)
+            yield from self._read_from_start(wanted)
 
     def _read_by_seeking(self, wanted: deque[int]) -> Iterator[tuple[int, Image.Image]]:
         """Leaves frames in `wanted` if a seek overshoots, as it does in MPEG-TS."""
@@ -111,12 +113,10 @@ class VideoFile(Video):
                 reached = stamp
                 yield wanted.popleft(), _upright(frame, stream)
 
-    def _read_by_counting(self, wanted: deque[int]) -> Iterator[tuple[int, Image.Image]]:
+    def _read_from_start(self, wanted: deque[int]) -> Iterator[tuple[int, Image.Image]]:
         with self._open() as (container, stream):
-            for index, frame in enumerate(container.decode(stream)):
-                if self._stamps_name_frames and frame.pts is not None and frame.pts > self._stamps[index]:
-                    break  # the decoder dropped a frame, so the count is off from here on
-                if index == wanted[0]:
+            for count, frame in enumerate(container.decode(stream)):
+                if frame.pts == self._stamps[wanted[0]] if self._stamps_name_frames else count == wanted[0]:
                     yield wanted.popleft(), _upright(frame, stream)
                 if not wanted:
                     return
@@ -147,7 +147,7 @@ def open_video(path: Path, fps: float | None = None) -> Video:
     return _open_unchanged(path.absolute(), fps or FOLDER_FPS, state)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 16)
 def _open_unchanged(path: Path, fps: float, state: tuple[tuple[int, int], ...]) -> Video:
     return FrameFolder(path, fps) if path.is_dir() else VideoFile(path)
 

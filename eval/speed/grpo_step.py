@@ -19,7 +19,7 @@ from cog.episode.samples import Sample, Task
 from cog.episode.trajectory import Trajectory
 from cog.policies.local.weights import add_adapter, load_adapter, load_backbone, load_model
 from cog.settings import Lora, Rules, Runtime
-from cog.training.arguments import checked_fields, trainer_config
+from cog.training.arguments import DEFAULTS, trainer_config
 from cog.training.grpo import GlimpseGRPOTrainer
 from cog.video.pictures import render
 
@@ -79,7 +79,7 @@ def baseline(folder, options, clock):
         gradient_accumulation_steps=options.group // options.baseline_batch,
         max_completion_length=options.tokens,
         generation_kwargs={"min_new_tokens": options.tokens, "use_cache": True},
-        **checked_fields("grpo", _shared_fields(options)),
+        **DEFAULTS["grpo"] | _shared_fields(options),
     )
 
     def reward(completions, **_):
