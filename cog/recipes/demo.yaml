@@ -28,10 +28,9 @@ sft:
     logging_steps: 10
 
 grpo:
-  hard_share: 0.1
   trainer:
-    max_steps: 12
-    learning_rate: 2.0e-5
+    max_steps: 16
+    learning_rate: 3.0e-5
     lr_scheduler_type: linear
     num_generations: 8
     per_device_train_batch_size: 16

@@ -17,7 +17,7 @@ from cog.episode import conversation
 from cog.episode.rewards import Reward
 from cog.episode.samples import Sample, Task
 from cog.episode.trajectory import Trajectory
-from cog.policies.local.weights import add_adapter, load_adapter, load_backbone, load_model
+from cog.policies.local.weights import add_adapter, choose_dtype, load_adapter, load_backbone, load_model
 from cog.settings import Lora, Rules, Runtime
 from cog.training.arguments import DEFAULTS, trainer_config
 from cog.training.grpo import GlimpseGRPOTrainer
@@ -44,7 +44,7 @@ def prepare(folder, options):
 
 
 def ours(folder, options, clock):
-    model = load_model(str(folder / "adapter"), Runtime(dtype="bfloat16", cache_dir=folder / "cache"), trainable=True)
+    model = load_model(str(folder / "adapter"), Runtime(dtype=options.dtype, cache_dir=folder / "cache"), True)
     model.banned = torch.cat([model.banned, model.banned.new_tensor([model.chat.end_of_turn])])
     lengths = []
 
@@ -57,11 +57,12 @@ def ours(folder, options, clock):
     config = trainer_config("grpo", _shared_fields(options), folder / "ours", seed=0)
     trainer = GlimpseGRPOTrainer(model, _samples(folder, options), _rules(options), reward, config)
     _train(trainer, clock)
-    return {"tokens_per_step": sum(lengths) // options.steps}
+    return {"tokens_per_step": sum(lengths) // options.steps, "dtype": str(model.dtype)}
 
 
 def baseline(folder, options, clock):
-    backbone = load_backbone(options.model, torch.bfloat16)
+    dtype = choose_dtype(options.dtype)
+    backbone = load_backbone(options.model, dtype)
     processor = backbone.processor
     # Without these, the stock processor would tile or resize each frame, and do more work than ours.
     processor.image_processor.do_resize = processor.image_processor.do_image_splitting = False
@@ -74,7 +75,7 @@ def baseline(folder, options, clock):
     config = GRPOConfig(
         output_dir=str(folder / "baseline"),
         use_cpu=not torch.cuda.is_available(),
-        bf16=True,
+        bf16=dtype == torch.bfloat16,
         per_device_train_batch_size=options.baseline_batch,
         gradient_accumulation_steps=options.group // options.baseline_batch,
         max_completion_length=options.tokens,
@@ -88,7 +89,7 @@ def baseline(folder, options, clock):
     network = load_adapter(backbone.model, str(folder / "adapter"), trainable=True)
     trainer = GRPOTrainer(network, reward, config, Dataset.from_list(rows), processing_class=processor)
     _train(trainer, clock)
-    return {"tokens_per_step": trainer.state.num_input_tokens_seen // options.steps}
+    return {"tokens_per_step": trainer.state.num_input_tokens_seen // options.steps, "dtype": str(dtype)}
 
 
 def _shared_fields(options):

@@ -93,6 +93,7 @@ def main():
     parser.add_argument("name", choices=BENCHMARKS)
     parser.add_argument("--steps", type=int, default=3, help="steps for each side; the median counts")
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
+    parser.add_argument("--dtype", choices=["auto", "bfloat16", "float32"], default="auto")
     parser.add_argument("--frames", type=int, default=8)
     parser.add_argument("--frame_size", type=int, default=512)
     parser.add_argument("--group", type=int, default=8, help="rollouts per question")

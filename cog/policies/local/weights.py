@@ -21,7 +21,7 @@ from cog.settings import Lora, Runtime
 def load_model(source: str, runtime: Runtime, trainable: bool = False) -> LocalModel:
     """Load a model by name or folder, or an adapter folder on top of the model that it names."""
     gc.collect()  # the last stage's model and trainer refer to each other, and would stay in memory beside this one
-    backbone = load_backbone(source, _choose_dtype(runtime.dtype))
+    backbone = load_backbone(source, choose_dtype(runtime.dtype))
     backbone.model.to(PartialState().device if torch.cuda.is_available() else "cpu")
     model = LocalModel(backbone, runtime)
     if is_adapter(source):
@@ -80,7 +80,7 @@ def _adopt(model: LocalModel, network: Any) -> None:
             module.cast_input_dtype_enabled = False
 
 
-def _choose_dtype(name: str) -> torch.dtype:
+def choose_dtype(name: str) -> torch.dtype:
     if name != "auto":
         return getattr(torch, name)
     if torch.cuda.is_available():
