@@ -1,6 +1,7 @@
 """Reading users' text files, and writing ours so that a crash never leaves half of one."""
 
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -32,14 +33,23 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from error
 
 
+def publish(scratch: Path, path: Path) -> None:
+    """Give a finished file or folder its name, once it is on disk: a power cut can keep a name and lose the data."""
+    for written in scratch.rglob("*") if scratch.is_dir() else [scratch]:
+        if written.is_file():
+            with written.open("r+b") as file:
+                os.fsync(file)
+    scratch.replace(path)
+
+
 @contextmanager
-def atomically(path: Path) -> Iterator[Path]:
+def atomically(path: Path, durable: bool = True) -> Iterator[Path]:
     """Yield a scratch name for a file or folder, which becomes `path` once the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         yield scratch
-        scratch.replace(path)
+        (publish if durable else Path.replace)(scratch, path)
     finally:
         if scratch.is_dir():
             shutil.rmtree(scratch)
@@ -82,25 +92,3 @@ def digest_files(paths: Iterable[Path]) -> str:
             while block := file.read(1 << 20):
                 state.update(block)
     return state.hexdigest()
-
-
-class Journal:
-    """JSON Lines that grow a record at a time, for work that is resumed."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a+b") as file:
-            file.seek(0)
-            whole, _, torn = file.read().rpartition(b"\n")
-            if torn:  # the process died while writing it
-                file.truncate(file.tell() - len(torn))
-        try:
-            self.records: list[dict[str, Any]] = [json.loads(line) for line in whole.splitlines()]
-        except ValueError as error:
-            raise UserError(f"{path} is damaged: {error}") from error
-
-    def append(self, record: dict[str, Any]) -> None:
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(record) + "\n")
-        self.records.append(record)

@@ -1,25 +1,40 @@
 import json
 import os
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "WANDB_ERROR_REPORTING": "false", "WANDB_MODE": "offline"}
 
 import pytest
+import torch
+import yaml
 from helpers import RULES, look, patchy_frames, randomise_adapter, write_video
 from hypothesis import settings
-from tiny_models import save_tiny_model
+from random_models import save_random_model
 
 from cog.cli import main
+from cog.datasets.samples_file import write_samples
 from cog.episode.actions import Answer
-from cog.episode.samples import Task
+from cog.episode.samples import Sample, Task, Track
 from cog.episode.trajectory import Trajectory
 from cog.policies.checkpoint import Training, write_training
 from cog.policies.local.weights import add_adapter, load_model
 from cog.settings import Lora, Runtime
+from cog.training.export import export
 from cog.video.boxes import Box
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cuda", action="store_true", help="run on the GPU, as tests/test_device.py can")
+
+
+def pytest_configure(config):
+    if not config.getoption("--cuda"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,7 +45,7 @@ def _isolated(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", HF_HOME)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
+        for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "WANDB_API_KEY"):
             patch.delenv(name, raising=False)
         yield
 
@@ -55,7 +70,7 @@ def task(video):
 
 @pytest.fixture(scope="session")
 def tiny_models(tmp_path_factory):
-    return {family: save_tiny_model(family, tmp_path_factory.mktemp(family)) for family in ("qwen", "smol")}
+    return {family: save_random_model(family, tmp_path_factory.mktemp(family)) for family in ("qwen", "smol")}
 
 
 @pytest.fixture(scope="session", params=["qwen", "smol"])
@@ -69,31 +84,85 @@ def runtime(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def adapter(base, task, tmp_path_factory):
+def half_learnt(task, tmp_path_factory):
     """An adapter that has half learnt the grammar: its rollouts glimpse, answer and stumble, each in its own way."""
-    import torch
 
-    model = load_model(base, Runtime(dtype="float32"))
-    add_adapter(model, Lora(), seed=0)
-    randomise_adapter(model.network)
-    left, right = Box(0, 0, 0.5, 1), Box(0.5, 0.5, 1, 1)
-    paths = [
-        [Answer("A")],
-        [look(0, left), Answer("B")],
-        [look(1, left, right), Answer("C")],
-        [look(1, right), look(2, left), Answer("C")],
-        [look(1, right), look(3, right, left), Answer("D")],
+    @cache
+    def train(base):
+        model = load_model(base, Runtime(dtype="float32"))
+        add_adapter(model, Lora(), seed=0)
+        randomise_adapter(model.network)
+        left, right = Box(0, 0, 0.5, 1), Box(0.5, 0.5, 1, 1)
+        paths = [
+            [Answer("A")],
+            [look(0, left), Answer("B")],
+            [look(1, left, right), Answer("C")],
+            [look(1, right), look(2, left), Answer("C")],
+            [look(1, right), look(3, right, left), Answer("D")],
+        ]
+        tree = model.pack([model.chat.replay(Trajectory.start(task, RULES), path) for path in paths])
+        optimiser = torch.optim.Adam([p for p in model.network.parameters() if p.requires_grad], lr=5e-3)
+        for _ in range(120):
+            optimiser.zero_grad()
+            (-model.network(tree=tree).logprobs.sum()).backward()
+            optimiser.step()
+        folder = tmp_path_factory.mktemp("adapter")
+        model.network.save_pretrained(folder)
+        write_training(folder, Training("sft", RULES))
+        return str(folder)
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def adapter(base, half_learnt):
+    return half_learnt(base)
+
+
+@pytest.fixture(scope="session")
+def short_recipe(tiny_models, half_learnt, task, tmp_path_factory):
+    """A few steps of each stage, from a base that already glimpses. Its videos differ in shape and in frames."""
+    folder = tmp_path_factory.mktemp("short")
+    export(Path(half_learnt(tiny_models["qwen"])), folder / "base", merge=True)
+    (folder / "base/glimpse.json").unlink()
+    upright = [frame.transpose(1, 0, 2).copy() for frame in patchy_frames(3, seed=1)]
+    videos = [task.video] * 4 + [write_video(folder / "upright.mp4", upright)]
+    evidence = [
+        Track("thing", ((0, 0),), ((0, Box(0, 0, 0.5, 1)),)),
+        Track("thing", ((0, 3),), ((0, Box(0.5, 0.5, 1, 1)),)),
     ]
-    tree = model.pack([model.chat.replay(Trajectory.start(task, RULES), path) for path in paths])
-    optimiser = torch.optim.Adam([p for p in model.network.parameters() if p.requires_grad], lr=5e-3)
-    for _ in range(120):
-        optimiser.zero_grad()
-        (-model.network(tree=tree).logprobs.sum()).backward()
-        optimiser.step()
-    folder = tmp_path_factory.mktemp("adapter")
-    model.network.save_pretrained(folder)
-    write_training(folder, Training("sft", RULES))
-    return str(folder)
+    samples = [
+        Sample(replace(task, id=f"q{n}", video=videos[n % 5]), task.choices[n % 4], tuple(evidence[: 1 + n % 2]))
+        for n in range(10)
+    ]
+    write_samples(folder / "train.jsonl", samples)
+    write_samples(folder / "test.jsonl", samples[:5])
+    # With this epsilon Adam feels the gradient's scale, and does not blow up its rounding.
+    trainer = {"learning_rate": 2e-3, "adam_epsilon": 1e-2, "logging_steps": 1, "save_steps": 1, "tokens_per_pass": 400}
+    recipe = RULES.model_dump() | {
+        "model": str(folder / "base"),
+        "samples": str(folder / "train.jsonl"),
+        "eval_samples": str(folder / "test.jsonl"),
+        "dtype": "float32",
+        "trainer": trainer,
+        # Batches of 8 and of 2: neither divides by three ranks, and the second leaves one idle.
+        "sft": {"trainer": {"max_steps": 4}},
+        "grpo": {
+            "hard_share": 0.5,
+            "trainer": {"max_steps": 4, "num_generations": 4, "questions_per_batch": 4, "num_iterations": 2},
+        },
+        "eval": {"batch_size": 1, "best_of": 2},
+    }
+    (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    return folder / "recipe.yaml"
+
+
+@pytest.fixture(scope="session")
+def short_run(short_recipe):
+    """That recipe in one unbroken process."""
+    folder = short_recipe.parent / "run"
+    assert main(["run", "--config", str(short_recipe), "--output_dir", str(folder)]) == 0
+    return folder
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import torch
+from safetensors.torch import load_file
 
 from cog.episode.actions import Glimpse, Turn
 from cog.episode.trajectory import Trajectory
@@ -48,6 +49,17 @@ def play(task, *actions, rules=RULES):
     for action in actions:
         trajectory = trajectory.step(Turn(action))
     return trajectory
+
+
+def adapter_weights(run, stage):
+    return load_file(run / stage / "adapter/adapter_model.safetensors")
+
+
+def assert_same_weights(run, expected, tolerance):
+    for stage in ("sft", "grpo"):
+        torch.testing.assert_close(
+            adapter_weights(run, stage), adapter_weights(expected, stage), atol=tolerance, rtol=0
+        )
 
 
 def randomise_adapter(network, seed=0):

@@ -42,5 +42,5 @@ class Oracle:
     def logprobs(self, model, trajectory, temperature=1.0):
         inputs, trained = self.inputs(model, trajectory)
         logits = self.model(**inputs).logits[0, :-1] / temperature
-        logprobs = logits.index_fill(1, model.banned, -torch.inf).log_softmax(-1)
+        logprobs = logits.index_fill(1, model.banned.cpu(), -torch.inf).log_softmax(-1)
         return logprobs.gather(1, inputs["input_ids"][0, 1:, None])[trained[1:], 0]

@@ -76,6 +76,16 @@ def test_shared_tokens_are_packed_once(model, task, tmp_path):
     assert len(model.pack(trajectories).tokens.items) == len(prefixes) < sum(map(len, sequences)) / 2
 
 
+@pytest.mark.parametrize("budget", [1, 350, 500, 10_000])
+def test_a_token_budget_splits_the_tree_and_changes_no_score(model, task, tmp_path, budget):
+    trajectories = forest(model, task, tmp_path)
+    whole, trees = model.pack(trajectories), model.pack_within(trajectories, budget)
+    assert (len(trees) == 1) == (len(whole.tokens) <= budget)
+    assert all(len(tree.tokens) <= budget or len(tree.mask) == 1 for tree in trees)
+    parts = torch.cat([model.network(tree=tree).logprobs.sum(1) for tree in trees])
+    torch.testing.assert_close(parts, model.network(tree=whole).logprobs.sum(1), atol=1e-4, rtol=1e-6)
+
+
 def test_only_action_tokens_are_trained(model, task, tmp_path):
     trajectories = forest(model, task, tmp_path)
     tree = model.pack(trajectories)

@@ -6,14 +6,15 @@ import yaml
 
 from cog.errors import UserError
 from cog.pipeline.recipes import SHIPPED, dump_recipe, load_recipe
+from cog.settings import Recipe
 from cog.training.arguments import trainer_config
 
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.yaml")), ids=lambda path: path.stem)
 def test_every_shipped_recipe_makes_trl_configs_and_survives_being_saved(path, tmp_path):
     recipe = load_recipe(path.stem, {})
-    assert trainer_config("sft", recipe.sft.trainer, tmp_path, 0).learning_rate > 0
-    grpo = trainer_config("grpo", recipe.grpo.trainer, tmp_path, 0)
+    assert trainer_config("sft", recipe, tmp_path).learning_rate > 0
+    grpo = trainer_config("grpo", recipe, tmp_path)
     assert grpo.beta > 0 and grpo.loss_type == "grpo"
     (tmp_path / "saved.yaml").write_text(dump_recipe(recipe))
     assert load_recipe(tmp_path / "saved.yaml", {}) == recipe
@@ -25,10 +26,7 @@ def test_overrides_win_and_reach_the_right_trainer(glimpse, tmp_path):
         return glimpse(command, "--config", "demo", *words)
 
     rates = [
-        [
-            trainer_config(stage, recipe[stage]["trainer"], tmp_path, 0).learning_rate == 1e-5
-            for stage in ("sft", "grpo")
-        ]
+        [trainer_config(stage, Recipe(**recipe), tmp_path).learning_rate == 1e-5 for stage in ("sft", "grpo")]
         for recipe in map(resolved, ("run", "sft", "grpo"))
     ]
     assert rates == [[True, True], [True, False], [False, True]]
@@ -48,6 +46,7 @@ def test_overrides_win_and_reach_the_right_trainer(glimpse, tmp_path):
         ("seed: [1", "r.yaml, line 1"),
         ("trainer: {lerning_rate: 1}", "did you mean sft.trainer.learning_rate"),
         ("trainer: {hub_token: secret}", "put the token in HF_TOKEN"),
+        ("extends: r.yaml", "extends itself"),
         ("just text", "is not a recipe"),
         ("model: ./nowhere", "no model folder at ./nowhere"),
     ],
@@ -63,12 +62,40 @@ def test_a_bad_recipe_is_refused_with_its_cause(refusal, tmp_path, text, cause):
         ("lerning_rate: 1", "did you mean grpo.trainer.learning_rate"),
         ("beta: high", "grpo.trainer.beta"),
         ("top_k: 1", "does not apply here"),
-        ("{per_device_train_batch_size: 4, gradient_accumulation_steps: 2}", "multiple of num_generations"),
+        ("{per_device_train_batch_size: 3, gradient_accumulation_steps: 2}", "multiple of num_generations"),
+        ("{per_device_train_batch_size: 8, questions_per_batch: 2}", "keep one"),
+        ("tokens_per_pass: 0", "greater than 0"),
     ],
 )
 def test_a_trainer_field_that_cannot_work_is_refused(tmp_path, fields, cause):
     with pytest.raises(UserError, match=cause):
-        trainer_config("grpo", yaml.safe_load(fields), tmp_path, 0)
+        trainer_config("grpo", Recipe(grpo={"trainer": yaml.safe_load(fields)}), tmp_path)
+
+
+def test_a_recipe_extends_another_and_either_batch_size_replaces_the_other(tmp_path):
+    (tmp_path / "a.yaml").write_text("extends: qwen2.5-vl-3b\ntrainer: {per_device_train_batch_size: 16}")
+    (tmp_path / "b.yaml").write_text("extends: a.yaml\nalpha: 0")
+    recipe = load_recipe(tmp_path / "b.yaml", {"trainer.questions_per_batch": 5}, ["sft"])
+    assert "3B" in recipe.model and recipe.alpha == 0 and recipe.grpo.trainer["max_steps"] == 500
+    assert [trainer_config(stage, recipe, tmp_path).questions_per_batch for stage in ("sft", "grpo")] == [5, 2]
+
+
+@pytest.mark.parametrize(
+    ("environment", "cause"),
+    [
+        ({"USE_FSDP": "true"}, "FSDP is not tested"),
+        ({"MIXED_PRECISION": "fp16"}, "fp16, which is not tested"),
+        ({"MIXED_PRECISION": "bf16"}, "dtype is float32"),
+        ({"USE_DEEPSPEED": "true", "DEEPSPEED_ZERO_STAGE": "1"}, "ZeRO-1 is not tested"),
+        ({"USE_DEEPSPEED": "true", "DEEPSPEED_OFFLOAD_OPTIMIZER_DEVICE": "cpu"}, "offload_optimizer is not tested"),
+        ({"USE_DEEPSPEED": "true", "GRADIENT_ACCUMULATION_STEPS": "4"}, "leave gradient_accumulation_steps out"),
+    ],
+)
+def test_a_launch_that_we_have_not_tested_is_refused(tmp_path, monkeypatch, environment, cause):
+    for name, value in environment.items():
+        monkeypatch.setenv(f"ACCELERATE_{name}", value)
+    with pytest.raises(UserError, match=cause):
+        trainer_config("sft", Recipe(dtype="float32"), tmp_path)
 
 
 def test_help_imports_no_torch():

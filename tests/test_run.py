@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 import yaml
-from helpers import RULES, look
+from helpers import RULES, adapter_weights, look
 from oracle import Oracle
 from safetensors.torch import load_file, save_file
 
@@ -16,9 +16,8 @@ import cog
 from cog.cli import main
 from cog.episode.actions import Answer
 from cog.episode.trajectory import Trajectory
-from cog.files import Journal
+from cog.journal import read_journal
 from cog.pipeline import tuning
-from cog.training.loop import _Progress
 from cog.video.boxes import Box
 
 RECIPE = {
@@ -31,12 +30,15 @@ RECIPE = {
         "trainer": {
             "max_steps": 300,
             "learning_rate": 5e-3,
-            "per_device_train_batch_size": 4,
+            "questions_per_batch": 4,
             "save_steps": 50,
             "adam_beta2": 0.95,
         }
     },
-    "grpo": {"hard_share": 0.1, "trainer": {"max_steps": 4, "learning_rate": 1e-3, "temperature": 0.8}},
+    "grpo": {
+        "hard_share": 0.1,
+        "trainer": {"max_steps": 4, "learning_rate": 1e-3, "temperature": 0.8, "questions_per_batch": 1},
+    },
     "eval": {"best_of": 8, "blank_crops": True},
 }
 
@@ -56,10 +58,6 @@ def copy(run, tmp_path):
     return shutil.copytree(run, tmp_path / "copy")
 
 
-def adapter_weights(run, stage):
-    return load_file(run / stage / "adapter/adapter_model.safetensors")
-
-
 def stored(folder):
     derived = ("recipe.yaml", "metrics.json")
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file() and path.name not in derived}
@@ -70,9 +68,7 @@ def test_a_run_leaves_what_the_manual_says(run):
     assert list(metrics) == ["base", "sft", "grpo"] and {stage["count"] for stage in metrics.values()} == {count}
     assert metrics["sft"]["malformed"] < count / 2 and "accuracy_blank_crops" in metrics["grpo"]
     [predictions] = run.glob("eval/sft-*/predictions.jsonl")
-    assert metrics["sft"]["accuracy"] == pytest.approx(
-        100 * sum(r["right"] for r in Journal(predictions).records) / count
-    )
+    assert metrics["sft"]["accuracy"] == pytest.approx(100 * sum(r["right"] for r in read_journal(predictions)) / count)
     assert {json.loads(path.read_text())["teacher"] for path in run.glob("search/trees/*")} == {"scripted"}
     assert yaml.safe_load((run / "recipe.yaml").read_text())["num_frames"] == 4
     assert not list((run / "export").glob("*.bin"))
@@ -90,49 +86,6 @@ def test_other_settings_never_overwrite(copy, glimpse, refusal):
     assert "sft.trainer.max_steps was 300, now 9" in refusal("sft", "--output_dir", copy, "--trainer.max_steps", 9)
     glimpse("eval", "--output_dir", copy, "--eval.best_of", 1, "--eval.blank_crops", "false")
     assert stored(copy).items() > before.items()
-
-
-def test_grpo_resumed_in_a_new_process_equals_the_unbroken_run(run, copy):
-    for name in ("adapter", "checkpoint-4"):
-        shutil.rmtree(copy / "grpo" / name)
-    (copy / "grpo/result.json").unlink()
-    (copy / "grpo/checkpoint-4").mkdir()  # a save that was cut short
-    done = subprocess.run([sys.executable, "-m", "cog", "grpo", "--output_dir", copy], capture_output=True, text=True)
-    assert done.returncode == 0 and "checkpoint-2" in done.stderr, done.stderr
-
-    torch.testing.assert_close(adapter_weights(copy, "grpo"), adapter_weights(run, "grpo"), atol=1e-6, rtol=0)
-    halfway = load_file(run / "grpo/checkpoint-2/adapter_model.safetensors")
-    for earlier, later in [(adapter_weights(run, "sft"), halfway), (halfway, adapter_weights(run, "grpo"))]:
-        assert max((earlier[name] - later[name]).abs().max() for name in later) > 1e-4
-
-
-@pytest.mark.parametrize("stop_at", ["null", 1e-30])
-def test_an_interrupted_sft_ends_as_the_unbroken_one(run, glimpse, tmp_path, monkeypatch, stop_at):
-    words = ["sft", "--config", run / "recipe.yaml", "--samples", run / "train.jsonl", "--sft.stop_at", stop_at]
-    words += ["--trainer.max_steps", 20, "--trainer.save_steps", 1, "--output_dir"]
-    steps = glimpse(*words, tmp_path / "unbroken")["steps"]
-    assert (steps == 20) == (stop_at == "null")
-
-    def interrupt(self, args, state, control, **_):
-        if state.global_step in (9, steps):
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(_Progress, "on_save", interrupt)
-        patch.setattr(_Progress, "on_train_end", interrupt)
-        assert main([*map(str, words), str(tmp_path / "broken")]) == 130
-    assert glimpse(*words, tmp_path / "broken")["steps"] == steps
-    torch.testing.assert_close(
-        *(adapter_weights(tmp_path / name, "sft") for name in ("broken", "unbroken")), atol=1e-6, rtol=0
-    )
-
-
-@pytest.mark.parametrize("stage", ["sft", "grpo"])
-def test_a_run_that_died_after_its_last_step_takes_no_more(run, copy, glimpse, stage):
-    result = json.loads((copy / stage / "result.json").read_text())
-    (copy / stage / "result.json").unlink()
-    assert glimpse(stage, "--output_dir", copy)["steps"] == result["steps"]
-    torch.testing.assert_close(adapter_weights(copy, stage), adapter_weights(run, stage), atol=0, rtol=0)
 
 
 def test_evaluation_resumes_past_a_torn_line(copy, glimpse):
@@ -163,15 +116,36 @@ def test_exports_reproduce_the_trained_model_in_stock_libraries(run, base, task,
     assert (Oracle(base).logprobs(trained, path) - expected).abs().max() > 1
     for stock in (Oracle(base, run / "export"), Oracle(tmp_path / "merged")):
         torch.testing.assert_close(stock.logprobs(trained, path), expected, atol=1e-4, rtol=0)
-    assert cog.load(tmp_path / "merged").recipe.rules == RULES
+    merged = cog.load(tmp_path / "merged")
+    assert merged.recipe.rules == RULES and merged.model.dtype == torch.float32
 
 
-def test_an_adapter_that_lacks_a_tensor_is_refused(copy):
+def test_stock_peft_loads_the_export_without_this_package(run, tmp_path):
+    script = """
+import sys
+sys.modules["cog"] = None
+from peft import PeftConfig, PeftModel, get_peft_model_state_dict
+from safetensors.torch import save_file
+from transformers import AutoModelForImageTextToText, AutoProcessor
+AutoProcessor.from_pretrained(sys.argv[1])
+base = AutoModelForImageTextToText.from_pretrained(PeftConfig.from_pretrained(sys.argv[1]).base_model_name_or_path)
+save_file(get_peft_model_state_dict(PeftModel.from_pretrained(base, sys.argv[1])), sys.argv[2])
+"""
+    subprocess.run([sys.executable, "-c", script, run / "export", tmp_path / "loaded"], check=True)
+    torch.testing.assert_close(load_file(tmp_path / "loaded"), adapter_weights(run, "grpo"), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("fault", ["missing", "extra", "shape"])
+def test_an_adapter_that_does_not_match_its_base_is_refused(copy, refusal, fault):
     weights = adapter_weights(copy, "grpo")
-    weights.popitem()
-    save_file(weights, copy / "export/adapter_model.safetensors")
-    with pytest.raises(cog.UserError, match="1 tensors differ"), pytest.warns(UserWarning, match="missing"):
-        cog.load(copy / "export")
+    name, tensor = weights.popitem()
+    weights |= {"missing": {}, "extra": {name: tensor, f"{name}2": tensor.clone()}, "shape": {name: tensor[1:]}}[fault]
+    save_file(weights, copy / "grpo/adapter/adapter_model.safetensors")
+    with pytest.raises(cog.UserError, match="1 tensors differ"):
+        cog.load(copy)
+    for merge in ([], ["--merge"]):
+        assert "1 tensors differ" in refusal("export", copy, "--output_dir", copy / "out", *merge)
+    assert not (copy / "out").exists()
 
 
 def test_the_command_and_python_give_the_same_answer(run, glimpse):
@@ -195,7 +169,18 @@ def test_a_run_on_real_clips(real_data, tiny_models, glimpse, tmp_path):
     glimpse("prepare", "ref_davis", real_data / "ref_davis", "--output", tmp_path / "davis.jsonl")
     words = ["--samples", tmp_path / "davis.jsonl", "--model", tiny_models["qwen"], "--output_dir", tmp_path / "run"]
     result = glimpse(
-        "run", *words, "--num_frames", 3, "--frame_size", 84, "--max_turn_tokens", 96, "--trainer.max_steps", 2
+        "run",
+        *words,
+        "--num_frames",
+        3,
+        "--frame_size",
+        84,
+        "--max_turn_tokens",
+        96,
+        "--trainer.max_steps",
+        2,
+        "--trainer.questions_per_batch",
+        2,
     )
     assert result["stages"]["search"]["solved"] == 4 and result["stages"]["grpo"]["steps"] == 2 and result["count"] == 1
 
@@ -208,3 +193,16 @@ def test_mistakes_are_named_before_any_model_loads(refusal, video, tmp_path):
     assert "no reader for kinetics" in refusal("prepare", "kinetics", tmp_path)
     (tmp_path / "train.jsonl").write_text("mine")
     assert "holds samples files" in refusal("demo", "--output_dir", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--max_tokens", 500], "sample q0 needs"),
+        (["--max_tokens", 9000], "the model's context is 8192"),
+        (["--grpo.trainer.per_device_train_batch_size", 3], "multiple of num_generations"),
+    ],
+)
+def test_what_would_stop_training_is_found_before_the_search(short_recipe, refusal, tmp_path, words, cause):
+    assert cause in refusal("grpo", "--config", short_recipe, "--output_dir", tmp_path, *words)
+    assert not (tmp_path / "search").exists()

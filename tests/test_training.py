@@ -27,7 +27,9 @@ LEFT, RIGHT = Box(0, 0, 0.5, 1), Box(0.5, 0.5, 1, 1)
 
 
 def config(stage, folder, **fields):
-    return trainer_config(stage, {"logging_steps": 1, "save_strategy": "no", "disable_tqdm": True} | fields, folder, 0)
+    quiet = {"logging_steps": 1, "save_strategy": "no", "disable_tqdm": True}
+    batch = {} if "per_device_train_batch_size" in fields else {"questions_per_batch": 1}
+    return trainer_config(stage, Recipe(**{stage: {"trainer": quiet | batch | fields}}), folder)
 
 
 def weights(network, part=".default."):
@@ -64,8 +66,8 @@ class Recording:
         return Reward(0, None, self.totals[(len(self.ends) - 1) % len(self.totals)])
 
 
-@pytest.mark.parametrize(("batch", "accumulation"), [(2, 1), (1, 2)])
-def test_an_sft_step_is_the_mean_over_action_tokens(model, base, adapter, task, tmp_path, batch, accumulation):
+@pytest.mark.parametrize(("batch", "accumulation", "tokens"), [(2, 1, 10_000), (1, 2, 1)])
+def test_an_sft_step_is_the_mean_over_action_tokens(model, base, adapter, task, tmp_path, batch, accumulation, tokens):
     start, other = (Trajectory.start(replace(task, question=text), RULES) for text in ("What?", "Which?"))
     examples = [
         [
@@ -75,6 +77,7 @@ def test_an_sft_step_is_the_mean_over_action_tokens(model, base, adapter, task, 
         [model.chat.replay(other, [Answer("D")])],
     ]
     fields = {"max_steps": 1, "per_device_train_batch_size": batch, "gradient_accumulation_steps": accumulation}
+    fields["tokens_per_pass"] = tokens
     before, oracle = weights(model.network), Oracle(base, adapter)
     trainer = GlimpseSFTTrainer(model, examples, config("sft", tmp_path, **PLAIN_SGD, **fields))
     trainer.train()
@@ -127,8 +130,8 @@ def test_a_flat_group_is_logged_and_changes_nothing(model, task, tmp_path):
     torch.testing.assert_close(weights(model.network), before, atol=1e-8, rtol=0)
 
 
-@pytest.mark.parametrize(("batch", "accumulation"), [(8, 1), (4, 2)])
-def test_two_grpo_updates_follow_the_clipped_formula(model, base, adapter, task, tmp_path, batch, accumulation):
+@pytest.mark.parametrize(("loss_type", "tokens"), [("grpo", 10_000), ("grpo", 350), ("dapo", 350), ("bnpo", 1)])
+def test_two_grpo_updates_follow_the_clipped_formula(model, base, adapter, task, tmp_path, loss_type, tokens):
     """Both updates use one batch of rollouts, so in the second the ratio, the clip and the KL term all act."""
     fields = {
         "max_steps": 2,
@@ -138,7 +141,8 @@ def test_two_grpo_updates_follow_the_clipped_formula(model, base, adapter, task,
         "beta": 0.5,
         "temperature": 0.8,
     }
-    fields |= {"per_device_train_batch_size": batch, "gradient_accumulation_steps": accumulation}
+    fields |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4}
+    fields |= {"loss_type": loss_type, "tokens_per_pass": tokens}
     samples = [Sample(replace(task, question=text), "3") for text in (task.question, "Which?")]
     recording, before, oracle = Recording([1.5, 0, 1, 0, 0, 0.5, 0, 0]), weights(model.network), Oracle(base, adapter)
     trainer = GlimpseGRPOTrainer(model, samples, RULES, recording, config("grpo", tmp_path, **PLAIN_SGD, **fields))
@@ -152,8 +156,9 @@ def test_two_grpo_updates_follow_the_clipped_formula(model, base, adapter, task,
         for end, gain in zip(recording.ends, advantage, strict=True):
             new, old = oracle.logprobs(model, end, 0.8), reference.logprobs(model, end, 0.8).detach()
             ratio, kl = (new - old).exp(), (old - new).exp() - (old - new) - 1
-            losses.append((0.5 * kl - torch.minimum(ratio * gain, ratio.clamp(0.98, 1.02) * gain)).mean())
-        sgd_step(oracle, torch.stack(losses).mean())
+            losses.append(0.5 * kl - torch.minimum(ratio * gain, ratio.clamp(0.98, 1.02) * gain))
+        terms = [loss.mean()[None] for loss in losses] if loss_type == "grpo" else losses
+        sgd_step(oracle, torch.cat(terms).mean())
     assert logged(trainer, "clip_ratio/region_mean")[1] > 0
     assert_same_update(model, oracle, before)
 
@@ -161,7 +166,7 @@ def test_two_grpo_updates_follow_the_clipped_formula(model, base, adapter, task,
 def test_grpo_raises_the_reward_and_keeps_the_sft_adapter_as_reference(model, task, tmp_path):
     sample = Sample(task, "5", (Track("thing", ((0, 0),), ((0, LEFT),)),))
     before = weights(model.network, "")
-    args = config("grpo", tmp_path, max_steps=20, learning_rate=1.5e-4, num_generations=16, adam_beta2=0.9)
+    args = config("grpo", tmp_path, max_steps=25, learning_rate=1.5e-4, num_generations=32)
     trainer = GlimpseGRPOTrainer(model, [sample], RULES, partial(reward, alpha=0.5), args)
     trainer.train()
 
@@ -173,15 +178,25 @@ def test_grpo_raises_the_reward_and_keeps_the_sft_adapter_as_reference(model, ta
         assert "lora" not in name or model.backbone.decoder_name in name
 
 
-def test_hard_samples_are_the_wrong_ones_up_to_the_cap(model, task):
+def test_each_question_is_drawn_as_often_and_rollouts_last_their_steps(model, task, tmp_path):
+    samples, recording = [Sample(replace(task, id=str(n)), "3") for n in range(3)], Recording([1, 0])
+    fields = {"max_steps": 6, "num_generations": 2, "questions_per_batch": 2, "steps_per_generation": 3}
+    trainer = GlimpseGRPOTrainer(model, samples, RULES, recording, config("grpo", tmp_path, **fields))
+    trainer.train()
+    drawn = [end.task.id for end in recording.ends[::2]]
+    assert [sorted(drawn[at : at + 3]) for at in range(0, 12, 3)] == [["0", "1", "2"]] * 4
+    assert [entry["step"] for entry in trainer.state.log_history if "reward" in entry] == [1, 4]
+
+
+def test_hard_samples_are_the_wrong_ones_up_to_the_cap(model, task, tmp_path):
     def select(samples, share, temperature):
         recipe = Recipe(**RULES.model_dump(), grpo={"hard_share": share}, eval={"batch_size": 4})
-        return select_hard(model, samples, recipe, temperature)
+        return select_hard(model, samples, recipe, temperature, tmp_path / f"{share} {temperature}")
 
     [[greedy]] = sample_groups(model, [Trajectory.start(task, RULES)], 1, 0, ["a"])
     wrong = next(choice for choice in task.choices if choice != greedy.answer)
     samples = [Sample(replace(task, id=str(n)), wrong if n % 4 == 0 else greedy.answer) for n in range(20)]
-    assert select(samples, 0.15, temperature=0) == (samples[:12:4], 12)
+    assert select(samples, 0.15, temperature=0) == (samples[:12:4], 9)
     assert select(samples, 1, temperature=0) == (samples[::4], 20)
     # The model is unsure, so sampled attempts also fail on the side that greedy decoding favours.
     assert {sample.answer for sample in select(samples, 1, temperature=1)[0]} == {wrong, greedy.answer}

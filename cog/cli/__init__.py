@@ -2,9 +2,12 @@
 
 import json
 import logging
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 
+from cog import ranks
 from cog.cli.arguments import parse_arguments
 from cog.cli.commands import COMMANDS, recipe_for
 from cog.errors import UserError
@@ -14,7 +17,9 @@ from cog.pipeline.recipes import dump_recipe
 def main(argv: Sequence[str] | None = None) -> int:
     logger = logging.getLogger("cog")
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.INFO if ranks.is_main() else logging.ERROR)
+    if not ranks.is_main():
+        os.environ["TQDM_DISABLE"] = "1"
     try:
         arguments, overrides = parse_arguments(sys.argv[1:] if argv is None else argv)
         recipe = recipe_for(arguments, overrides)
@@ -22,12 +27,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(recipe.model_dump_json() if arguments.json else dump_recipe(recipe).rstrip())
             return 0
         command = COMMANDS[arguments.command]
-        result = command.call(recipe, arguments)
+        with redirect_stdout(sys.stderr):  # libraries print, and stdout is kept for the result
+            result = command.call(recipe, arguments)
     except (UserError, OSError) as error:
         print("glimpse:", " ".join(str(error).split()), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("glimpse: interrupted; the same command resumes", file=sys.stderr)
         return 130
-    print(json.dumps(result) if arguments.json else command.show(result))
+    if ranks.is_main():
+        print(json.dumps(result) if arguments.json else command.show(result))
     return 0

@@ -50,7 +50,7 @@ def _export(recipe: Recipe, arguments: Namespace) -> Result:
     output, adapter = recipe.require_output_dir(), Path(resolve_model(str(arguments.run.absolute())))
     from cog.training.export import export
 
-    export(adapter, output, arguments.merge)
+    export(adapter, output, arguments.merge, recipe.dtype)
     return {"export": str(output), "source": str(adapter), "merged": arguments.merge}
 
 

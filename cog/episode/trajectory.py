@@ -1,7 +1,7 @@
 """The state of an episode, and the one transition that search, training and inference all take."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from cog.episode import grammar
 from cog.episode.actions import Action, Answer, Glimpse, Malformed, Turn
@@ -119,7 +119,3 @@ class Trajectory:
         """An overview frame, or with a box, its crop from the full-resolution frame."""
         side = self.rules.crop_size if box else self.rules.frame_size
         return Picture(self.overview.video, self.overview.indices[frame], side, box, bool(box) and self.blank_crops)
-
-    def locate(self, frame: int) -> dict[str, Any]:
-        """An overview frame as users see it: its number, and its index and time in the video."""
-        return {"frame": frame + 1, "index": self.overview.indices[frame], "seconds": self.overview.seconds[frame]}

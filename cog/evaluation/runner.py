@@ -1,29 +1,23 @@
-"""Predict and score samples, writing each as it comes, so that a rerun does only the rest."""
+"""Predict and score samples. Ranks share them, and a rerun does only those that are left."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
 from cog.episode.rewards import reward
 from cog.episode.samples import Sample, Task
-from cog.files import Journal
+from cog.journal import Record, journalled
 from cog.policies.local.best_of_n import Prediction
 
+Predict = Callable[[list[Task]], Iterator[Prediction]]
 
-def evaluate(
-    samples: Sequence[Sample], predict: Callable[[list[Task]], Iterator[Prediction]], path: Path, title: str
-) -> list[dict[str, Any]]:
-    journal = Journal(path)
-    done = {record["id"] for record in journal.records}
-    if pending := [sample for sample in samples if sample.task.id not in done]:
-        predictions = predict([sample.task for sample in pending])
-        with tqdm(desc=title, total=len(samples), initial=len(done), unit="sample") as bar:
-            for sample, prediction in zip(pending, predictions, strict=True):
-                score = reward(sample, prediction.trajectory, alpha=0)
-                scores = {"right": bool(score.answer), "evidence": score.evidence}
-                journal.append({"id": sample.task.id, **prediction.to_dict(), **scores})
-                bar.update()
-    by_id = {record["id"]: record for record in journal.records}
-    return [by_id[sample.task.id] for sample in samples]
+
+def evaluate(samples: Sequence[Sample], predict: Predict, batch_size: int, path: Path, title: str) -> list[Record]:
+    def work(pending: list[Sample]) -> Iterator[Record]:
+        for sample, prediction in zip(pending, predict([sample.task for sample in pending]), strict=True):
+            score = reward(sample, prediction.trajectory, alpha=0)
+            yield {**prediction.to_dict(), "right": bool(score.answer), "evidence": score.evidence}
+
+    records = journalled({sample.task.id: sample for sample in samples}, work, batch_size, path)
+    return list(tqdm(records, title, total=len(samples), unit="sample"))

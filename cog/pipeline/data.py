@@ -72,4 +72,4 @@ def _draw(recipe: Recipe, folder: Path) -> None:
     stage = Stage(folder / "world", recipe.model_dump(mode="json", include={"world", "seed"}))
     if any(folder.glob("*.jsonl")) and not stage.folder.exists():
         raise UserError(f"{folder} holds samples files, which the synthetic world could replace: use another folder")
-    stage.run(work)
+    stage.run_on_main(work)

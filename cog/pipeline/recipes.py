@@ -21,7 +21,7 @@ def load_recipe(
     config: str | Path | None, overrides: Mapping[str, Any], trainers: Sequence[str] = TRAINED_STAGES
 ) -> Recipe:
     """`overrides` has dotted keys. A bare `trainer.` key among them goes to the stages in `trainers`."""
-    settings = _for_stages(_read(config) if config else {}, TRAINED_STAGES) | _for_stages(overrides, trainers)
+    settings = _overlay(_read(config) if config else {}, _for_stages(overrides, trainers))
     if settings.get("model"):
         settings["model"] = resolve_model(str(settings["model"]))
         if training := read_training(settings["model"]):
@@ -83,15 +83,28 @@ class _StrictLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _read(config: str | Path) -> Mapping[str, Any]:
-    path = next((path for path in (Path(config), SHIPPED / f"{config}.yaml") if path.is_file()), None)
+def _read(config: str | Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """A recipe's flat settings, over those of the recipe that it `extends`."""
+    folder = extended_by[-1].parent if extended_by else Path()
+    path = next((path for path in (folder / config, SHIPPED / f"{config}.yaml") if path.is_file()), None)
     if path is None:
         shipped = ", ".join(sorted(path.stem for path in SHIPPED.glob("*.yaml")))
         raise UserError(f"{config} is neither a file nor a shipped recipe ({shipped})")
+    if path.resolve() in extended_by:
+        raise UserError(f"{path} extends itself")
     settings = parse_yaml(read_text(path), path)
     if not isinstance(settings, dict):
         raise UserError(f"{path} is not a recipe: it should hold lines such as `num_frames: 8`")
-    return settings
+    below = _read(str(parent), (*extended_by, path.resolve())) if (parent := settings.pop("extends", None)) else {}
+    return _overlay(below, _for_stages(settings, TRAINED_STAGES))
+
+
+def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    for stage in TRAINED_STAGES:
+        batch_sizes = {f"{stage}.trainer.questions_per_batch", f"{stage}.trainer.per_device_train_batch_size"}
+        if batch_sizes & above.keys():  # two ways to say one thing, so either replaces the other
+            below = {key: value for key, value in below.items() if key not in batch_sizes}
+    return below | above
 
 
 def _for_stages(layer: Mapping[str, Any], stages: Sequence[str]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """A run: the stages of a recipe in one folder. Each resumes, and each first does the ones it needs."""
 
-import os
 import shutil
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -8,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from cog import ranks
 from cog.episode.samples import Task
 from cog.errors import UserError
 from cog.evaluation.metrics import summarise
@@ -20,7 +20,7 @@ from cog.policies.checkpoint import ADAPTER_WEIGHTS, is_adapter, read_training
 from cog.settings import Recipe, Rules
 
 _LOGISTICS = {"logging_steps", "save_steps", "save_strategy", "save_total_limit", "report_to", "run_name"}
-_LOGISTICS |= {"activation_checkpointing", "gradient_checkpointing"}
+_LOGISTICS |= {"activation_checkpointing", "gradient_checkpointing", "tokens_per_pass", "disable_tqdm", "ddp_timeout"}
 """Trainer fields that leave the weights alone, and so may change when a run resumes."""
 
 
@@ -29,40 +29,29 @@ class Run:
 
     def __init__(self, recipe: Recipe, training: bool = True) -> None:
         """With `training` off, a folder that holds no training just scores `recipe.model`."""
-        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-            raise UserError("a run takes one process: start it without a distributed launcher")
         self.recipe, self.folder = recipe, recipe.require_output_dir()
         training = training or holds_training(self.folder)
         self.train_samples, self.test_samples = load_split(recipe, self.folder, training)
         self.stages = self._plan() if training else {}
-        for stage in self.stages.values():
-            stage.check()
-        write_text(self.folder / RECIPE_FILE, dump_recipe(recipe))
+        ranks.on_main(self._claim_folder)
+        ranks.together(self._check_folder_is_shared)
 
     def all(self) -> dict[str, Any]:
-        self._check_trainers("sft", "grpo")
-        self._score("base", self._base)  # first, so that a model that does not fit fails before the search is paid for
-        stages = {"search": self.search(), "sft": self.sft(), "grpo": self.grpo()}
-        return {**self.evaluate(), "stages": stages, "export": str(self._export())}
+        self._preflight("sft", "grpo")
+        self._score("base", self._base)  # first, so that a model too big to load fails before the search is paid for
+        stages = {"search": self.search(), "sft": self._sft(), "grpo": self._grpo()}
+        return {**self.evaluate(), "stages": stages, "export": str(ranks.on_main(self._export))}
 
     def search(self) -> dict[str, Any]:
-        return self.stages["search"].run(lambda folder: run_search(self.recipe, self.train_samples, folder))
+        return self.stages["search"].run_on_main(lambda folder: run_search(self.recipe, self.train_samples, folder))
 
     def sft(self) -> dict[str, Any]:
-        from cog.pipeline.tuning import run_sft
-
-        self._check_trainers("sft")
-        base, search = self._base, self.stages["search"].folder
-        self.search()
-        return self.stages["sft"].run(lambda folder: run_sft(self.recipe, base, self.train_samples, search, folder))
+        self._preflight("sft")
+        return self._sft()
 
     def grpo(self) -> dict[str, Any]:
-        from cog.pipeline.tuning import run_grpo
-
-        self._check_trainers("grpo")
-        self.sft()
-        adapter = self._adapters()["sft"]
-        return self.stages["grpo"].run(lambda folder: run_grpo(self.recipe, adapter, self.train_samples, folder))
+        self._preflight("sft", "grpo")
+        return self._grpo()
 
     def evaluate(self) -> dict[str, Any]:
         """Score the recipe's model and each adapter trained so far, and write metrics.json."""
@@ -74,7 +63,7 @@ class Run:
         if self.recipe.eval.blank_crops:
             name, source = sources.popitem()
             metrics[name]["accuracy_blank_crops"] = self._score(name, source, blank_crops=True)["accuracy"]
-        write_json(self.folder / "metrics.json", metrics)
+        ranks.on_main(lambda: write_json(self.folder / "metrics.json", metrics))
         last = list(metrics.values())[-1]
         return {"metrics": last, "count": last["count"], "by_stage": metrics}
 
@@ -108,11 +97,38 @@ class Run:
         del stages["search"].settings["max_turn_tokens"]
         return stages
 
-    def _check_trainers(self, *names: str) -> None:
-        from cog.training.arguments import trainer_config
+    def _claim_folder(self) -> None:
+        for stage in self.stages.values():
+            stage.check()
+        write_text(self.folder / RECIPE_FILE, dump_recipe(self.recipe))
 
-        for name in names:
-            trainer_config(name, getattr(self.recipe, name).trainer, self.folder / name, self.recipe.seed)
+    def _check_folder_is_shared(self) -> None:
+        if not (self.folder / RECIPE_FILE).exists():
+            raise UserError(f"rank {ranks.index()} does not see {self.folder}: all nodes must share the output_dir")
+
+    def _preflight(self, *names: str) -> None:
+        if pending := ranks.on_main(lambda: [name for name in names if not self.stages[name].finished]):
+            from cog.pipeline.preflight import check_training
+
+            check_training(self.recipe, self._base, pending, [*self.train_samples, *self.test_samples])
+
+    def _sft(self) -> dict[str, Any]:
+        def work(folder: Path) -> dict[str, Any]:
+            from cog.pipeline.tuning import run_sft
+
+            return run_sft(self.recipe, self._base, self.train_samples, self.stages["search"].folder, folder)
+
+        self.search()
+        return self.stages["sft"].run(work)
+
+    def _grpo(self) -> dict[str, Any]:
+        def work(folder: Path) -> dict[str, Any]:
+            from cog.pipeline.tuning import run_grpo
+
+            return run_grpo(self.recipe, self.folder / "sft" / "adapter", self.train_samples, folder)
+
+        self._sft()
+        return self.stages["grpo"].run(work)
 
     @cached_property
     def _test_fingerprint(self) -> str:
@@ -127,7 +143,11 @@ class Run:
 
         def work(folder: Path) -> dict[str, Any]:
             title = f"eval {name}" + (", blank crops" if blank_crops else "")
-            return summarise(evaluate(self.test_samples, predict, folder / "predictions.jsonl", title))
+            path = folder / "predictions.jsonl"
+            metrics = summarise(evaluate(self.test_samples, predict, self.recipe.eval.batch_size, path, title))
+            if name in self._adapters() and not blank_crops:
+                self._report(name, metrics)
+            return metrics
 
         weights = sorted(Path(source).glob("*.safetensors"))
         settings = self._settings("dtype", "eval") | {
@@ -138,6 +158,14 @@ class Run:
         }
         # Named by its settings, so that other settings add predictions and never replace them.
         return Stage(self.folder / "eval" / f"{name}-{digest(settings)[:8]}", settings).run(work)
+
+    def _report(self, stage: str, metrics: dict[str, Any]) -> None:
+        from cog.training.arguments import reports_to_wandb
+        from cog.training.dashboard import open_dashboard
+
+        given = getattr(self.recipe, stage).trainer
+        with open_dashboard(self.folder / stage, reports_to_wandb(given), name=given.get("run_name")) as dashboard:
+            dashboard.summarise({f"eval/{key}": value for key, value in metrics.items()})
 
     def _export(self) -> Path:
         from cog.training.export import export

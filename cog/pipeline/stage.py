@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cog import ranks
 from cog.errors import UserError, some_of
 from cog.files import read_record, write_record
 from cog.pipeline.recipes import flatten
@@ -41,12 +42,23 @@ class Stage:
             )
 
     def run(self, work: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
-        """Do the work unless it is done, and return its result. `work` resumes from whatever is in the folder."""
+        """Do the work unless it is done, and return its result. `work` resumes from whatever is in the folder.
+
+        Every rank does `work`. The main one decides, and keeps the records.
+        """
+        if ranks.on_main(self._begin):
+            result = work(self.folder)
+            ranks.on_main(lambda: write_record(self.folder / "result.json", result))
+        return ranks.on_main(lambda: read_record(self.folder / "result.json"))
+
+    def run_on_main(self, work: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
+        return self.run(lambda folder: ranks.on_main(lambda: work(folder)))
+
+    def _begin(self) -> bool:
         self.check()
         if not self.finished:
             write_record(self.folder / "settings.json", self.settings)
-            write_record(self.folder / "result.json", work(self.folder))
-        return read_record(self.folder / "result.json")
+        return not self.finished
 
     def _files(self) -> Iterator[Path]:
         return (path for path in self.folder.rglob("[!.]*") if path.is_file())

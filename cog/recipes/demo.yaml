@@ -14,6 +14,7 @@ search: {top_k: 1}
 
 trainer:
   activation_checkpointing: false
+  tokens_per_pass: 1400
   adam_beta2: 0.99
   max_grad_norm: 0.3
 
@@ -24,7 +25,6 @@ sft:
     learning_rate: 3.0e-4
     lr_scheduler_type: constant_with_warmup
     warmup_steps: 4
-    per_device_train_batch_size: 8
     logging_steps: 10
 
 grpo:
@@ -33,8 +33,7 @@ grpo:
     learning_rate: 3.0e-5
     lr_scheduler_type: linear
     num_generations: 8
-    per_device_train_batch_size: 16
-    gradient_accumulation_steps: 2
+    questions_per_batch: 4
     logging_steps: 2
 
 eval:

@@ -9,10 +9,11 @@ max_turn_tokens: 96
 
 trainer:
   activation_checkpointing: false
+  tokens_per_pass: 2048
   logging_steps: 5
 
 sft:
-  trainer: {max_steps: 40, learning_rate: 3.0e-4, warmup_steps: 4, per_device_train_batch_size: 2}
+  trainer: {max_steps: 40, learning_rate: 3.0e-4, warmup_steps: 4, questions_per_batch: 2}
 
 grpo:
-  trainer: {max_steps: 5, learning_rate: 5.0e-5}
+  trainer: {max_steps: 5, learning_rate: 5.0e-5, questions_per_batch: 1}

@@ -1,20 +1,45 @@
 """TRL's own configs, filled from a recipe."""
 
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import TypeAdapter, ValidationError
+from pydantic import PositiveInt, TypeAdapter, ValidationError
 from trl import GRPOConfig, SFTConfig
 
+from cog import ranks
 from cog.errors import UserError, unknown_key
+from cog.policies.local.weights import choose_dtype
+from cog.settings import Recipe
+from cog.training.engine import check_engine, is_launched_with
 
-CONFIGS = {"sft": SFTConfig, "grpo": GRPOConfig}
+
+@dataclass
+class _Batching:
+    """Our two fields beside TRL's."""
+
+    questions_per_batch: PositiveInt = 8
+    """Over all ranks, which need not divide it."""
+    tokens_per_pass: PositiveInt = 16_384
+    """A rank's part of a step is split into passes of this size. It bounds memory, and leaves the update alone."""
+
+
+@dataclass
+class GlimpseSFTConfig(_Batching, SFTConfig):
+    pass
+
+
+@dataclass
+class GlimpseGRPOConfig(_Batching, GRPOConfig):
+    pass
+
+
+CONFIGS = {"sft": GlimpseSFTConfig, "grpo": GlimpseGRPOConfig}
 
 _SHARED_DEFAULTS = {"learning_rate": 1e-6, "save_steps": 100, "save_total_limit": 2}
 DEFAULTS: dict[str, dict[str, Any]] = {
-    "sft": {**_SHARED_DEFAULTS, "num_train_epochs": 30, "per_device_train_batch_size": 8},
+    "sft": {**_SHARED_DEFAULTS, "num_train_epochs": 30},
     # TRL's own defaults are DAPO's: no KL term, and a token-level mean.
     "grpo": {**_SHARED_DEFAULTS, "max_steps": 500, "beta": 0.04, "loss_type": "grpo", "use_bias_correction_kl": False},
 }
@@ -32,9 +57,17 @@ _REPLACED = {
         *("label_smoothing_factor", "neftune_noise_alpha", "cast_lm_head_to_fp32", "mask_truncated_completions"),
     ),
     "the reward is answer + alpha * evidence": ("reward_weights", "multi_objective_aggregation"),
-    "each stage is evaluated when it ends": ("eval_strategy", "log_completions"),
+    "each stage is evaluated when it ends": ("eval_strategy", "load_best_model_at_end"),
+    "rollouts are always kept, in the stage's folder": ("log_completions",),
     "a recipe is saved with its run, so put the token in HF_TOKEN": ("hub_token",),
-    "a run resumes by itself": ("resume_from_checkpoint",),
+    "a run resumes by itself": ("resume_from_checkpoint", "save_only_model", "ignore_data_skip"),
+    "`glimpse export` writes the folder to upload": ("push_to_hub",),
+    "the launcher's config chooses the engine": ("deepspeed", "fsdp", "fsdp_config", "parallelism_config"),
+    "tokens_per_pass bounds memory": ("auto_find_batch_size",),
+    "set steps_per_generation": ("generation_batch_size",),
+    "the update would depend on how a step is split into passes": (
+        *("top_entropy_quantile", "entropy_coef", "use_adaptive_entropy"),
+    ),
 }
 """Fields that are refused, by the reason why. Most would otherwise be silently ignored."""
 
@@ -61,26 +94,59 @@ def checked_fields(stage: str, given: dict[str, Any]) -> dict[str, Any]:
     return checked
 
 
-def trainer_config(stage: str, given: dict[str, Any], folder: Path, seed: int) -> Any:
-    on_cpu = not torch.cuda.is_available()
-    chosen = {"use_cpu": on_cpu, "dataloader_pin_memory": False, **DEFAULTS[stage], **checked_fields(stage, given)}
-    if stage == "grpo":
-        chosen.setdefault("per_device_train_batch_size", chosen.get("num_generations", GRPOConfig.num_generations))
+def trainer_config(stage: str, recipe: Recipe, folder: Path) -> Any:
+    chosen = {
+        "use_cpu": not torch.cuda.is_available(),
+        "ddp_find_unused_parameters": False,
+        **DEFAULTS[stage],
+        **checked_fields(stage, getattr(recipe, stage).trainer),
+    }
+    _fold_batch(stage, chosen)
+    # wandb gets our own dashboard, in place of the stock callback.
+    chosen["report_to"] = [name for name in _reporters(chosen) if name not in ("wandb", "none")]
+    # The model does its own autocast. Only DeepSpeed must be told the dtype, since it casts the model.
+    bf16 = choose_dtype(recipe.dtype, recipe.model) == torch.bfloat16 and is_launched_with("DEEPSPEED")
     try:
-        # bf16 is off because the model does its own autocast, by its dtype.
-        config = CONFIGS[stage](output_dir=str(folder), seed=seed, bf16=False, remove_unused_columns=False, **chosen)
+        config = CONFIGS[stage](output_dir=str(folder), seed=recipe.seed, bf16=bf16, **chosen)
     except ValueError as error:
         raise UserError(f"{stage}.trainer: {error}") from error
     config._n_gpu = min(config.n_gpu, 1)  # with more in sight, the trainer would ask for DataParallel
+    check_engine(config)
     if stage == "sft" and config.loss_type != "nll":
         raise UserError("sft.trainer.loss_type must be nll")
     if stage == "grpo" and config.scale_rewards not in ("group", "none"):
         raise UserError("grpo.trainer.scale_rewards must be group or none")
     if stage == "grpo" and config.temperature <= 0:
         raise UserError("grpo.trainer.temperature must be above 0, or all rollouts of a group are the same")
-    if stage == "grpo" and config.per_device_train_batch_size % config.num_generations:
-        raise UserError(
-            f"grpo.trainer.per_device_train_batch_size ({config.per_device_train_batch_size}) must be a multiple of "
-            f"num_generations ({config.num_generations}), so that a group shares one pass over its prompt"
-        )
     return config
+
+
+def reports_to_wandb(given: dict[str, Any]) -> bool:
+    return "wandb" in _reporters(given)
+
+
+def _reporters(given: dict[str, Any]) -> list[str]:
+    names = given.get("report_to") or []
+    return ["wandb" if name == "all" else name for name in ([names] if isinstance(names, str) else names)]
+
+
+def _fold_batch(stage: str, chosen: dict[str, Any]) -> None:
+    """Make a batch all the questions of one update. Passes do what accumulation would, and share more."""
+    accumulation = chosen.pop("gradient_accumulation_steps", 1)
+    group = max(chosen.get("num_generations", GRPOConfig.num_generations), 1) if stage == "grpo" else 1
+    if "per_device_train_batch_size" not in chosen:
+        rows = chosen.get("questions_per_batch", _Batching.questions_per_batch) * group * accumulation
+    elif "questions_per_batch" in chosen:
+        raise UserError(f"{stage}.trainer has both questions_per_batch and per_device_train_batch_size: keep one")
+    else:
+        rows = chosen["per_device_train_batch_size"] * ranks.count() * accumulation
+    if rows < 1 or rows % group:
+        raise UserError(
+            f"{stage}.trainer: batch size x ranks x accumulation is {rows}, and must be "
+            + (f"a multiple of num_generations ({group})" if rows > 0 else "at least 1")
+        )
+    chosen |= {"questions_per_batch": rows // group, "per_device_train_batch_size": group}
+    if steps := chosen.get("steps_per_generation"):
+        if steps % accumulation:
+            raise UserError("grpo.trainer.steps_per_generation must be a multiple of gradient_accumulation_steps")
+        chosen["steps_per_generation"] = steps // accumulation

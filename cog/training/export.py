@@ -3,30 +3,34 @@
 import shutil
 from pathlib import Path
 
-from transformers import AutoProcessor
+import torch
 
 from cog.errors import UserError
 from cog.files import atomically
 from cog.policies.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Training, is_adapter, read_training, write_training
-from cog.policies.local.weights import base_name, load_adapter, load_backbone
+from cog.policies.local.weights import base_name, fit_adapter, load_adapter, load_backbone
 
 
-def export(adapter: Path, output: Path, merge: bool = False) -> None:
+def export(adapter: Path, output: Path, merge: bool = False, dtype: str = "auto") -> None:
     training = read_training(adapter)
     if training is None or not is_adapter(adapter):
         raise UserError(f"{adapter} is neither a run that has trained a model nor one of its adapters")
     if output.is_file() or (output.is_dir() and any(output.iterdir())):
         raise UserError(f"{output} is not empty: export to a new folder")
     base = base_name(str(adapter))
+    backbone = load_backbone(base, torch.float32 if merge else None)
+    network = (load_adapter if merge else fit_adapter)(backbone.model, str(adapter))
     with atomically(output) as folder:
         folder.mkdir()
         if merge:
-            model = load_backbone(base, dtype="auto").model
-            load_adapter(model, str(adapter)).merge_and_unload().save_pretrained(folder)
+            # float32 unless asked: most of an update made at a rate of 1e-6 is finer than bfloat16 can hold.
+            network.merge_and_unload().to(torch.bfloat16 if dtype == "bfloat16" else torch.float32).save_pretrained(
+                folder
+            )
         else:
             for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS):
                 shutil.copyfile(adapter / name, folder / name)
-        AutoProcessor.from_pretrained(base).save_pretrained(folder)
+        backbone.processor.save_pretrained(folder)
         write_training(folder, training)
         (folder / "README.md").write_text(_model_card(base, training, merge), encoding="utf-8")
 

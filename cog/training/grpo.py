@@ -1,34 +1,52 @@
 """GRPO on multi-turn episodes. The loss, with all its variants and statistics, is TRL's own."""
 
+import math
+import random
 from collections.abc import Callable, Sequence
-from statistics import fmean
+from dataclasses import asdict
+from functools import lru_cache
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from datasets import Dataset
+from torch.utils.data import DataLoader
 from trl import GRPOTrainer
 from trl.trainer.utils import use_adapter
 
+from cog import ranks
+from cog.episode.description import describe
 from cog.episode.rewards import Reward
 from cog.episode.samples import Sample
 from cog.episode.trajectory import Trajectory
+from cog.files import write_record
 from cog.policies.local.model import LocalModel
 from cog.policies.local.packing import PackedTree
 from cog.policies.local.sampler import sample_groups
 from cog.settings import Rules
+from cog.training.dashboard import Group
+from cog.training.engine import whole_weights
+from cog.training.passes import Pass, TreeTrainer
 
 FLAT = 1e-6
 """A group whose rewards deviate less than this has nothing to teach."""
 
+_TOKEN_MEANS = ("bnpo", "cispo", "dapo", "vespo")
+"""TRL's losses that are a mean over tokens. The others are a mean over rollouts."""
+_ALONE = SimpleNamespace(num_processes=1, gather=lambda tensor: tensor, reduce=lambda tensor, reduction: tensor)
+"""TRL's loss gathers statistics that must have one shape on all ranks. Given this, it leaves the other ranks alone."""
+
 
 def advantages(rewards: torch.Tensor, scale: bool = True) -> torch.Tensor:
     """(R - mean) / std within each row."""
-    centred, deviation = rewards - rewards.mean(1, keepdim=True), rewards.std(1, keepdim=True)
+    centred, deviation = rewards - rewards.mean(-1, keepdim=True), rewards.std(-1, keepdim=True)
     return torch.where(deviation < FLAT, 0.0, centred / deviation if scale else centred)
 
 
-class GlimpseGRPOTrainer(GRPOTrainer):
-    """TRL's trainer with our sampler for its generation, and a packed tree for its padded batches."""
+class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
+    """A step's questions and rollouts follow from the seed and the step's number, whatever the ranks or restarts."""
 
     def __init__(
         self,
@@ -38,59 +56,36 @@ class GlimpseGRPOTrainer(GRPOTrainer):
         reward: Callable[[Sample, Trajectory], Reward],
         args: Any,
     ) -> None:
-        self.policy, self.samples, self.rules, self.reward = model, samples, rules, reward
+        self.samples, self.rules, self.reward = samples, rules, reward
+        self.steps_per_cycle = args.steps_per_generation * args.num_iterations
+        self.latest_group: Group = ()
+        self._cycle: list[list[Pass]] = []
         args.max_completion_length = (rules.max_glimpses + 1) * rules.max_turn_tokens
-        # TRL drops a last, partial batch; with fewer samples than one batch, that would be all of them.
-        count = max(len(samples), args.generation_batch_size // args.num_generations)
-        numbers = [number % len(samples) for number in range(count)]
-        dataset = Dataset.from_dict({"prompt": [samples[n].task.question for n in numbers], "sample": numbers})
-        super().__init__(model.network, reward, args, dataset, processing_class=model.backbone.processor)
+        prompts = Dataset.from_dict({"prompt": [sample.task.question for sample in samples]})
+        super().__init__(model, args, reward_funcs=reward, train_dataset=prompts)
 
-    def _prepare_inputs(self, generation_batch: list[dict[str, Any]]) -> dict[str, Any]:
-        """Unlike TRL's, this keeps each group together, because a group shares its prompt."""
-        args = self.args
-        if self._buffered_inputs is None:  # the first step, perhaps of a resumed run
-            self._step = self.state.global_step * args.gradient_accumulation_steps
-        if self._buffered_inputs is None or self._step % (args.steps_per_generation * self.num_iterations) == 0:
-            samples = [self.samples[row["sample"]] for row in generation_batch[:: self.num_generations]]
-            self._buffered_inputs: Any = self._roll_out(samples)
-        return self._buffered_inputs[self._step % args.steps_per_generation]
+    def batches(self) -> DataLoader:
+        cycles = math.ceil(len(self.samples) / (self.args.questions_per_batch * self.args.steps_per_generation))
+        steps: Any = range(cycles * self.steps_per_cycle)
+        return DataLoader(steps, collate_fn=list)
 
-    def _roll_out(self, samples: list[Sample]) -> list[dict[str, Any]]:
-        starts = [Trajectory.start(sample.task, self.rules) for sample in samples]
-        seeds = [f"{self.args.seed} {self._step} {number}" for number in range(len(samples))]
-        groups = sample_groups(self.policy, starts, self.num_generations, self.temperature, seeds)
-        rewards = [[self.reward(sample, end) for end in group] for sample, group in zip(samples, groups, strict=True)]
-        totals = torch.tensor([[reward.total for reward in group] for group in rewards], dtype=torch.float64)
-        advantage = advantages(totals, self.scale_rewards == "group").flatten().to(self.policy.device, torch.float32)
-        ends = [end for group in groups for end in group]
-        self._record(ends, [reward for group in rewards for reward in group], totals)
+    def passes(self, batch: Any) -> list[Pass]:
+        cycle, position = divmod(self.state.global_step, self.steps_per_cycle)
+        count = self.args.steps_per_generation
+        if position == 0:
+            with whole_weights(self):
+                self._cycle = [self._prepare(cycle * count + number) for number in range(count)]
+        return self._cycle[position % count]
 
-        size = self.args.per_device_train_batch_size
-        batches = [self._batch(ends[at : at + size], advantage[at : at + size]) for at in range(0, len(ends), size)]
-        trained_tokens = sum(batch["completion_mask"].sum() for batch in batches)
-        return [{**batch, "num_items_in_batch": trained_tokens} for batch in batches]
-
-    @torch.no_grad()
-    def _batch(self, ends: list[Trajectory], advantage: torch.Tensor) -> dict[str, Any]:
-        """TRL's loss sees only the action tokens as the completion, and hands `images` back to us untouched."""
-        tree = self.policy.pack(ends)
-        batch = {
-            "images": tree,
-            "prompt_ids": tree.mask[:, :0],
-            "prompt_mask": tree.mask[:, :0],
-            "completion_ids": tree.by_transcript(tree.targets),
-            "completion_mask": tree.mask,
-            "advantages": advantage,
-        }
-        if self.args.gradient_accumulation_steps % (self.args.steps_per_generation * self.num_iterations):
-            # The weights will change before these rollouts are used up.
-            batch["old_per_token_logps"] = self.model(tree=tree, temperature=self.temperature).logprobs
-        if self.beta:
-            # TRL froze a copy of the SFT adapter as "ref", unless the adapter was still zero.
-            with use_adapter(self.model, "ref" if "ref" in self.model.peft_config else None):
-                batch["ref_per_token_logps"] = self.model(tree=tree, temperature=self.temperature).logprobs
-        return batch
+    def pass_loss(self, model: Any, work: Pass) -> torch.Tensor:
+        self._metrics["train"].clear()
+        with patch.object(self, "accelerator", _ALONE):
+            loss = self._compute_loss(model, work.inputs)
+        tokens = int(work.tree.mask.sum())
+        for name, [value] in self._metrics["train"].items():
+            if not name.endswith(("_min", "_max")):
+                self.figures.add(name, value * tokens, tokens)
+        return loss
 
     def _get_per_token_logps_and_entropies(
         self, model: Any, *_: Any, images: PackedTree, **__: Any
@@ -98,15 +93,80 @@ class GlimpseGRPOTrainer(GRPOTrainer):
         logprobs, entropies = model(tree=images, temperature=self.temperature)
         return logprobs, entropies, None
 
-    def _record(self, ends: list[Trajectory], rewards: list[Reward], totals: torch.Tensor) -> None:
+    def _prepare(self, batch: int) -> list[Pass]:
+        with self.figures.timing("sample", self.num_iterations):
+            groups = self._roll_out(batch)
+        ends = [end for group in groups for end, _ in group]
+        totals = [torch.tensor([reward.total for _, reward in group], dtype=torch.float64) for group in groups]
+        gains = [advantages(rewards, self.scale_rewards == "group") for rewards in totals]
+        self.figures.add_each("flat_groups", [not gain.any() for gain in gains])
+        self._record(batch, groups)
+
+        trees = self.policy.pack_within(ends, self.args.tokens_per_pass)
+        sizes = [int(tree.mask.sum()) if self.loss_type in _TOKEN_MEANS else len(tree.mask) for tree in trees]
+        total = sum(ranks.gather(sum(sizes)))
+        if not trees:
+            return []
+        with self.figures.timing("reference", self.num_iterations):
+            parts = zip(trees, sizes, torch.cat(gains).split([len(tree.mask) for tree in trees]), strict=True)
+            return [Pass(tree, size / total, self._loss_inputs(tree, gain)) for tree, size, gain in parts]
+
+    def _roll_out(self, batch: int) -> list[Group]:
+        """This rank's groups. A group stays on one rank, because its rollouts share their prompt."""
+        size = self.args.questions_per_batch
+        draws = ranks.share(range(batch * size, (batch + 1) * size))
+        samples = [self._drawn(draw) for draw in draws]
+        starts = [Trajectory.start(sample.task, self.rules) for sample in samples]
+        seeds = [f"{self.args.seed} {draw}" for draw in draws]
+        groups = sample_groups(self.policy, starts, self.num_generations, self.temperature, seeds)
+        return [[(end, self.reward(sample, end)) for end in ends] for sample, ends in zip(samples, groups, strict=True)]
+
+    def _drawn(self, draw: int) -> Sample:
+        """Questions come from one shuffle after another, so each is used as often, and every batch is full."""
+        epoch, position = divmod(draw, len(self.samples))
+        if self.args.shuffle_dataset:
+            position = _shuffle(len(self.samples), f"{self.args.seed} {epoch}")[position]
+        return self.samples[position]
+
+    @torch.no_grad()
+    def _loss_inputs(self, tree: PackedTree, advantage: torch.Tensor) -> dict[str, Any]:
+        """TRL's loss sees only the action tokens as the completion, and hands `images` back to us untouched."""
+        inputs = {
+            "images": tree,
+            "prompt_ids": tree.mask[:, :0],
+            "prompt_mask": tree.mask[:, :0],
+            "completion_ids": tree.by_transcript(tree.targets),
+            "completion_mask": tree.mask,
+            "advantages": advantage.to(self.policy.device, torch.float32),
+            "num_items_in_batch": tree.mask.sum() * self.args.steps_per_generation,  # TRL divides by the latter
+        }
+        if self.steps_per_cycle > 1:  # the weights will change before these rollouts are used up
+            inputs["old_per_token_logps"] = self.model(tree=tree, temperature=self.temperature).logprobs
+        if self.beta:
+            # TRL froze a copy of the SFT adapter as "ref", unless the adapter was still zero.
+            with use_adapter(self.model, "ref" if "ref" in self.model.peft_config else None):
+                inputs["ref_per_token_logps"] = self.model(tree=tree, temperature=self.temperature).logprobs
+        return inputs
+
+    def _record(self, batch: int, groups: list[Group]) -> None:
+        episodes = [episode for group in groups for episode in group]
         figures: dict[str, list[float]] = {
-            "reward": [reward.total for reward in rewards],
-            "rewards/answer": [reward.answer for reward in rewards],
-            "rewards/evidence": [reward.evidence for reward in rewards if reward.evidence is not None],
-            "flat_groups": (totals.std(1) < FLAT).tolist(),
-            "malformed": [end.fault is not None for end in ends],
-            "glimpses": [len(end.glimpses) for end in ends],
+            "reward": [reward.total for _, reward in episodes],
+            "rewards/answer": [reward.answer for _, reward in episodes],
+            "rewards/evidence": [reward.evidence for _, reward in episodes if reward.evidence is not None],
+            "malformed": [end.fault is not None for end, _ in episodes],
+            "glimpses": [len(end.glimpses) for end, _ in episodes],
+            "completion_tokens": [sum(len(turn.tokens) for turn in end.turns) for end, _ in episodes],
         }
         for name, values in figures.items():
-            if values:
-                self._metrics["train"][name].append(fmean(values))
+            self.figures.add_each(name, values)
+        self.latest_group = groups[0] if groups else ()
+        parts = ranks.gather([{"id": end.task.id, **describe(end), "reward": asdict(r)} for end, r in episodes])
+        if ranks.is_main():
+            record = {"step": self.state.global_step, "episodes": [episode for part in parts for episode in part]}
+            write_record(Path(self.args.output_dir) / "rollouts" / f"{batch:06}.json", record)
+
+
+@lru_cache(maxsize=2)
+def _shuffle(count: int, seed: str) -> list[int]:
+    return random.Random(seed).sample(range(count), count)

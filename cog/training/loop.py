@@ -1,4 +1,4 @@
-"""What both trainers need around TRL's loop: progress, a log file, resume, and the final adapter."""
+"""Around TRL's loop: resume, progress, the log file, the dashboard, and the final adapter."""
 
 import logging
 import shutil
@@ -8,53 +8,51 @@ from typing import Any
 from tqdm import tqdm
 from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 
-from cog.errors import UserError
-from cog.files import atomically, read_json, write_json_lines
+from cog import ranks
+from cog.files import atomically, write_json_lines
+from cog.journal import append
 from cog.policies.checkpoint import Training, write_training
+from cog.training import checkpoints
+from cog.training.dashboard import Dashboard
+from cog.training.engine import engine_name
 
 log = logging.getLogger(__name__)
 
 _SHOWN = ("loss", "path_probability", "reward", "kl")
 
 
-def train(trainer: Any, training: Training, adapter: Path) -> int:
-    """Train from the last whole checkpoint, if there is one. Save the result in `adapter`, and return its step."""
+def train(trainer: Any, training: Training, dashboard: Dashboard) -> dict[str, Any]:
+    """Train from the last checkpoint, if there is one, and leave the result in the trainer's folder as `adapter`."""
+    folder = Path(trainer.args.output_dir)
     # The stock callbacks print to stdout, which is kept for results.
     trainer.remove_callback(PrinterCallback)
     trainer.remove_callback(ProgressCallback)
-    trainer.add_callback(_Progress(training.stage))
-    checkpoint, state = _last_checkpoint(Path(trainer.args.output_dir))
-    if checkpoint:
+    if checkpoint := checkpoints.resume_point(trainer, folder):
         log.info("resuming from %s", checkpoint)
-    if checkpoint and state["global_step"] >= state["max_steps"]:
-        # Resumed from its very last step, the trainer would take one more.
-        trainer._load_from_checkpoint(checkpoint)
-        step = state["global_step"]
+    with tqdm(desc=training.stage, unit="step") as bar:
+        if ranks.is_main():
+            trainer.add_callback(_Progress(bar, trainer, dashboard))
+        steps = trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint)).global_step
+    if ranks.is_main():
+        with atomically(folder / "adapter") as scratch:
+            checkpoints.save_adapter(trainer, scratch)
+            write_training(scratch, training)
+            shutil.rmtree(folder / "adapter", ignore_errors=True)  # left by a run that died just after this point
     else:
-        step = trainer.train(resume_from_checkpoint=checkpoint).global_step
-    with atomically(adapter) as scratch:
-        trainer.model.save_pretrained(scratch, selected_adapters=["default"], save_embedding_layers=False)
-        write_training(scratch, training)
-        shutil.rmtree(adapter, ignore_errors=True)  # left by a run that died just after this point
-    return step
-
-
-def _last_checkpoint(folder: Path) -> tuple[str | None, dict[str, Any]]:
-    """The trainer writes its state last, so a checkpoint without a readable one was cut short."""
-    for checkpoint in sorted(folder.glob("checkpoint-*[0-9]"), key=lambda path: -int(path.name.rpartition("-")[2])):
-        try:
-            return str(checkpoint), read_json(checkpoint / "trainer_state.json")
-        except UserError:
-            log.warning("%s is incomplete and will be redone", checkpoint)
-    return None, {}
+        checkpoints.save_adapter(trainer, folder)
+    trainer.accelerator.free_memory()
+    return {"steps": steps, "ranks": trainer.accelerator.num_processes, "engine": engine_name(trainer.args)}
 
 
 class _Progress(TrainerCallback):
-    def __init__(self, stage: str) -> None:
-        self.stage = stage
+    def __init__(self, bar: tqdm, trainer: Any, dashboard: Dashboard) -> None:
+        self.bar, self.trainer, self.dashboard = bar, trainer, dashboard
+        self.path = Path(trainer.args.output_dir) / "log.jsonl"
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.bar = tqdm(desc=self.stage, total=state.max_steps, initial=state.global_step, unit="step")
+        write_json_lines(self.path, state.log_history)  # without the steps past the checkpoint, which are done again
+        self.bar.reset(state.max_steps)
+        self.bar.initial = self.bar.n = self.bar.last_print_n = state.global_step
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.bar.update()
@@ -62,7 +60,5 @@ class _Progress(TrainerCallback):
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if shown := {key: logs[key] for key in _SHOWN if key in logs}:
             self.bar.set_postfix(shown)
-        write_json_lines(Path(args.output_dir) / "log.jsonl", state.log_history)
-
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.bar.close()
+        append(self.path, state.log_history[-1:])
+        self.dashboard.log(state.global_step, logs, getattr(self.trainer, "latest_group", ()))

@@ -7,50 +7,43 @@ from typing import Any
 
 import torch
 from datasets import Dataset
-from torch.utils.data import Sampler
+from torch.utils.data import DataLoader, Sampler
 from trl import SFTTrainer
 
+from cog import ranks
 from cog.episode.trajectory import Trajectory
 from cog.policies.local.model import LocalModel
+from cog.training.passes import Pass, TreeTrainer
 
 RUN = 4
 """Questions about one video that stay together. More would leave a batch of 8 with a single video."""
 
 
-class GlimpseSFTTrainer(SFTTrainer):
-    """TRL's trainer, with a batch packed as one tree and the loss on action tokens alone."""
-
-    loss_is_scaled_for_ga = True
+class GlimpseSFTTrainer(TreeTrainer, SFTTrainer):
+    """The loss is the mean over a step's action tokens."""
 
     def __init__(
         self, model: LocalModel, examples: Sequence[Sequence[Trajectory]], args: Any, stop_at: float | None = None
     ) -> None:
-        self.policy, self.examples, self.stop_at = model, examples, stop_at
+        self.examples, self.stop_at = examples, stop_at
         args.dataset_kwargs = {"skip_prepare_dataset": True}
-        super().__init__(
-            model.network,
-            args,
-            data_collator=_collate,
-            train_dataset=Dataset.from_dict({"example": range(len(examples))}),
-            processing_class=model.backbone.processor,
-        )
+        numbers = Dataset.from_dict({"example": range(len(examples))})
+        super().__init__(model, args, data_collator=list, train_dataset=numbers)
 
-    def _get_train_sampler(self, train_dataset: Any = None) -> "SameVideoSampler":
-        return SameVideoSampler([paths[0].overview for paths in self.examples], self.args.seed)
+    def batches(self) -> DataLoader:
+        numbers: Any = range(len(self.examples))
+        sampler = SameVideoSampler([paths[0].overview for paths in self.examples], self.args.seed)
+        return DataLoader(numbers, self.args.questions_per_batch, sampler=sampler, collate_fn=list)
 
-    def _paths(self, batch: dict[str, list[int]]) -> list[Trajectory]:
-        return [path for number in batch["examples"] for path in self.examples[number]]
+    def passes(self, batch: list[int]) -> list[Pass]:
+        tokens = sum(len(turn.tokens) for number in batch for path in self.examples[number] for turn in path.turns)
+        paths = [path for number in ranks.share(batch) for path in self.examples[number]]
+        return [Pass(tree, 1 / tokens) for tree in self.policy.pack_within(paths, self.args.tokens_per_pass)]
 
-    def _get_num_items_in_batch(self, batch_samples: list[dict[str, list[int]]], device: torch.device) -> int:
-        return sum(len(turn.tokens) for batch in batch_samples for path in self._paths(batch) for turn in path.turns)
-
-    def compute_loss(
-        self, model: Any, inputs: dict[str, list[int]], return_outputs: bool = False, num_items_in_batch: int = 1
-    ) -> torch.Tensor:
-        tree = self.policy.pack(self._paths(inputs))
-        path_logprobs = model(tree=tree).logprobs.sum(-1)
-        self._metrics["train"]["path_probability"].append(path_logprobs.exp().mean().item())
-        return -path_logprobs.sum() / num_items_in_batch
+    def pass_loss(self, model: Any, work: Pass) -> torch.Tensor:
+        path_logprobs = model(tree=work.tree).logprobs.sum(-1)
+        self.figures.add_each("path_probability", path_logprobs.double().exp().tolist())
+        return -path_logprobs.sum()
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         super().log(logs, start_time)
@@ -80,7 +73,3 @@ class SameVideoSampler(Sampler[int]):
         runs = [numbers[at : at + RUN] for numbers in by_video.values() for at in range(0, len(numbers), RUN)]
         rng.shuffle(runs)
         return (number for run in runs for number in run)
-
-
-def _collate(rows: list[dict[str, int]]) -> dict[str, list[int]]:
-    return {"examples": [row["example"] for row in rows]}

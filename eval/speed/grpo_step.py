@@ -10,6 +10,7 @@ import av
 import numpy as np
 import torch
 from datasets import Dataset
+from random_models import save_random_model
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
@@ -18,7 +19,7 @@ from cog.episode.rewards import Reward
 from cog.episode.samples import Sample, Task
 from cog.episode.trajectory import Trajectory
 from cog.policies.local.weights import add_adapter, choose_dtype, load_adapter, load_backbone, load_model
-from cog.settings import Lora, Rules, Runtime
+from cog.settings import Lora, Recipe, Rules, Runtime
 from cog.training.arguments import DEFAULTS, trainer_config
 from cog.training.grpo import GlimpseGRPOTrainer
 from cog.video.pictures import render
@@ -35,7 +36,7 @@ def prepare(folder, options):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(scenery, 4 * shift, axis=1))))
             container.mux(stream.encode())
     # Not zero, as after SFT, so that both sides run a reference adapter.
-    model = load_model(options.model, Runtime())
+    model = load_model(_base(folder, options), Runtime())
     add_adapter(model, Lora(rank=16), seed=0)
     for name, parameter in model.network.named_parameters():
         if "lora_B" in name:
@@ -54,7 +55,8 @@ def ours(folder, options, clock):
         lengths.append(len(end.turns[0].tokens))
         return Reward(0.0, None, random.random())
 
-    config = trainer_config("grpo", _shared_fields(options), folder / "ours", seed=0)
+    recipe = Recipe(grpo={"trainer": _shared_fields(options) | {"questions_per_batch": 1}})
+    config = trainer_config("grpo", recipe, folder / "ours")
     trainer = GlimpseGRPOTrainer(model, _samples(folder, options), _rules(options), reward, config)
     _train(trainer, clock)
     return {"tokens_per_step": sum(lengths) // options.steps, "dtype": str(model.dtype)}
@@ -62,16 +64,19 @@ def ours(folder, options, clock):
 
 def baseline(folder, options, clock):
     dtype = choose_dtype(options.dtype)
-    backbone = load_backbone(options.model, dtype)
+    backbone = load_backbone(str(folder / "adapter"), dtype)
     processor = backbone.processor
     # Without these, the stock processor would tile or resize each frame, and do more work than ours.
     processor.image_processor.do_resize = processor.image_processor.do_image_splitting = False
     rows = []
     for sample in _samples(folder, options):
-        message = conversation.prompt(Trajectory.start(sample.task, _rules(options)), grid=(100, 100))
+        start = Trajectory.start(sample.task, _rules(options))
+        message = conversation.prompt(start, backbone.box_grid(start.picture(0)))
         images = dict(render({part: backbone.shown_size(part) for part in message if not isinstance(part, str)}))
         content = [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in message]
         rows.append({"prompt": [{"role": "user", "content": content}], "images": list(images.values())})
+    placeholders = [getattr(backbone.model.config, f"{kind}_token_id", None) for kind in ("image", "video")]
+    placeholders = [token for token in placeholders if token is not None]
     config = GRPOConfig(
         output_dir=str(folder / "baseline"),
         use_cpu=not torch.cuda.is_available(),
@@ -79,7 +84,7 @@ def baseline(folder, options, clock):
         per_device_train_batch_size=options.baseline_batch,
         gradient_accumulation_steps=options.group // options.baseline_batch,
         max_completion_length=options.tokens,
-        generation_kwargs={"min_new_tokens": options.tokens, "use_cache": True},
+        generation_kwargs={"min_new_tokens": options.tokens, "use_cache": True, "suppress_tokens": placeholders},
         **DEFAULTS["grpo"] | _shared_fields(options),
     )
 
@@ -92,12 +97,17 @@ def baseline(folder, options, clock):
     return {"tokens_per_step": trainer.state.num_input_tokens_seen // options.steps, "dtype": str(dtype)}
 
 
+def _base(folder, options):
+    kind, _, shape = options.model.partition(":")
+    return save_random_model(shape, folder / "base") if kind == "random" else options.model
+
+
 def _shared_fields(options):
     return {
         "max_steps": options.steps,
         "num_generations": options.group,
         "beta": 0.04,
-        "activation_checkpointing": False,
+        "activation_checkpointing": options.checkpointing,
         "save_strategy": "no",
         "disable_tqdm": True,
     }

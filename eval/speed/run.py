@@ -92,13 +92,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("name", choices=BENCHMARKS)
     parser.add_argument("--steps", type=int, default=3, help="steps for each side; the median counts")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
+    parser.add_argument(
+        "--model", default="HuggingFaceTB/SmolVLM2-256M-Video-Instruct", help="or random:7b, random:qwen"
+    )
     parser.add_argument("--dtype", choices=["auto", "bfloat16", "float32"], default="auto")
     parser.add_argument("--frames", type=int, default=8)
     parser.add_argument("--frame_size", type=int, default=512)
     parser.add_argument("--group", type=int, default=8, help="rollouts per question")
     parser.add_argument("--tokens", type=int, default=64, help="tokens per rollout")
     parser.add_argument("--baseline_batch", type=int, default=2, help="rollouts per pass of the baseline")
+    parser.add_argument("--checkpointing", action="store_true", help="activation checkpointing, on both sides")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

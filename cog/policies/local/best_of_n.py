@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from cog.episode.actions import Answer, Malformed
 from cog.episode.answers import normalise
-from cog.episode.samples import LETTERS, Task
+from cog.episode.description import describe, describe_glimpses, describe_targets
+from cog.episode.samples import Task
 from cog.episode.trajectory import Trajectory
 from cog.policies.local.model import LocalModel
 from cog.policies.local.sampler import sample_groups
@@ -29,36 +29,15 @@ class Prediction:
 
     @property
     def glimpses(self) -> list[dict[str, Any]]:
-        return [
-            {
-                **self.trajectory.locate(glimpse.frame),
-                "thought": glimpse.thought,
-                "boxes": [list(box) for box in glimpse.boxes],
-                "labels": list(glimpse.labels),
-            }
-            for glimpse in self.trajectory.glimpses
-        ]
+        return describe_glimpses(self.trajectory)
 
     @property
     def targets(self) -> list[dict[str, Any]]:
         """The objects that the answer to a find task names."""
-        return [
-            {**self.trajectory.locate(frame), "box": list(box), "label": label}
-            for frame, box, label in self.trajectory.targets
-        ]
+        return describe_targets(self.trajectory)
 
     def to_dict(self) -> dict[str, Any]:
-        trajectory, last = self.trajectory, self.trajectory.actions[-1]
-        record: dict[str, Any] = {"answer": self.answer, "glimpses": self.glimpses, "votes": self.votes}
-        if isinstance(last, Malformed):
-            record |= {"fault": last.reason, "reply": last.text}
-        elif isinstance(last, Answer):
-            record["thought"] = last.thought
-        if self.answer in trajectory.task.choices:
-            record["choice"] = LETTERS[trajectory.task.choices.index(self.answer)]
-        if trajectory.task.kind == "find":
-            record["targets"] = self.targets
-        return record
+        return {**describe(self.trajectory), "votes": self.votes}
 
 
 def predict(

@@ -31,8 +31,11 @@ Transcript = list[Segment]
 
 
 class Chat:
-    def __init__(self, backbone: Backbone, max_tokens: int) -> None:
-        self.backbone, self.max_tokens = backbone, max_tokens
+    def __init__(self, backbone: Backbone, max_tokens: int | None) -> None:
+        context = backbone.decoder.config.max_position_embeddings
+        if max_tokens and max_tokens > context:
+            raise UserError(f"max_tokens is {max_tokens}, and the model's context is {context}")
+        self.backbone, self.max_tokens = backbone, max_tokens or context
         self.tokenizer = backbone.processor.tokenizer
         self.special_ids: dict[str, int] = {
             token.content: token_id for token_id, token in self.tokenizer.added_tokens_decoder.items() if token.special

@@ -1,6 +1,7 @@
 """The vision tower is frozen, so a frame or crop is decoded and encoded once, whatever the epoch, stage or run."""
 
 import os
+import shutil
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,6 +15,7 @@ from cachetools import LRUCache
 from PIL import Image
 from safetensors import SafetensorError
 
+from cog import ranks
 from cog.files import atomically, digest
 from cog.policies.local.backbones import Backbone
 from cog.video.boxes import Size
@@ -22,6 +24,8 @@ from cog.video.pictures import Picture, render
 RENDERING_VERSION = 1
 """Raise this when a change to decoding, cropping or resizing changes pixels."""
 MEMORY_BYTES = 1 << 30
+DISK_RESERVE_BYTES = 2 << 30
+"""Left free, so that the cache never takes the room that a checkpoint needs."""
 BATCH_PIXELS = 1 << 19
 
 
@@ -45,30 +49,33 @@ class FeatureStore:
     def put(self, key: str, tensor: torch.Tensor) -> None:
         self._memory[key] = tensor
         data = safetensors.torch.save({"features": tensor})
-        if len(data) > self.max_bytes:
+        if len(data) > self.max_bytes or (len(data) > self._room and not self._make_room(len(data))):
             return
-        if len(data) > self._room:
-            self._make_room(len(data))
-        with atomically(self._path(key)) as scratch:
+        with atomically(self._path(key), durable=False) as scratch:
             scratch.write_bytes(data)
         self._room -= len(data)
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.features"
 
-    def _make_room(self, needed: int) -> None:
-        """Free a tenth at a time, so that the folder is seldom listed."""
+    def _make_room(self, needed: int) -> bool:
+        """Free a tenth at a time, so that the folder is seldom listed. Each rank fills only its share of that."""
+        self.folder.mkdir(parents=True, exist_ok=True)
         entries = []
         for path in self.folder.glob("*.features"):
             with suppress(FileNotFoundError):  # another process is evicting too
                 stat = path.stat()
                 entries.append((stat.st_mtime_ns, stat.st_size, path))
-        self._room = self.max_bytes - sum(size for _, size, _ in entries)
+        used = sum(size for _, size, _ in entries)
+        room = min(self.max_bytes - used, shutil.disk_usage(self.folder).free - DISK_RESERVE_BYTES)
+        wanted = max(needed, (used + room) // 10)
         for _, size, path in sorted(entries):
-            if self._room >= max(needed, self.max_bytes // 10):
+            if room >= wanted:
                 break
             path.unlink(missing_ok=True)
-            self._room += size
+            room += size
+        self._room = max(needed, wanted // ranks.count()) if room >= needed else 0
+        return room >= needed
 
 
 class FeatureCache:

@@ -12,7 +12,7 @@ from cog.episode.trajectory import Trajectory
 from cog.policies.local.backbones import Backbone
 from cog.policies.local.chat import Chat
 from cog.policies.local.features import FeatureCache, FeatureStore
-from cog.policies.local.packing import PackedTree
+from cog.policies.local.packing import PackedTree, split
 from cog.policies.local.tree import Tokens
 from cog.settings import Runtime
 from cog.video.pictures import Picture
@@ -50,7 +50,7 @@ class LocalModel:
         self.network: Any = backbone.model
         """What a trainer wraps and saves: the model, or the PEFT model around it."""
         config = backbone.decoder.config
-        self.chat = Chat(backbone, runtime.max_tokens or config.max_position_embeddings)
+        self.chat = Chat(backbone, runtime.max_tokens)
         self.features = FeatureCache(backbone, FeatureStore(runtime.cache_dir, int(runtime.cache_gb * 1e9)))
         # A turn is text and then its end. Placeholders, role markers and the vocabulary's padding are never drawn.
         banned = {*self.chat.special_ids.values(), *range(len(self.chat.tokenizer), config.vocab_size)}
@@ -69,6 +69,11 @@ class LocalModel:
 
     def pack(self, trajectories: Sequence[Trajectory]) -> PackedTree:
         return PackedTree(self.backbone, [self.chat.transcript(trajectory) for trajectory in trajectories])
+
+    def pack_within(self, trajectories: Sequence[Trajectory], max_tokens: int) -> list[PackedTree]:
+        """Pack in order, into trees of at most `max_tokens`. An episode that is longer still gets a tree to itself."""
+        transcripts = [self.chat.transcript(trajectory) for trajectory in trajectories]
+        return [PackedTree(self.backbone, part) for part in split(self.backbone, transcripts, max_tokens)]
 
     def hidden_states(self, tokens: Tokens, attend: Attend) -> torch.Tensor:
         # Positions are always ours: Qwen would otherwise reuse offsets that its last call left on the model.

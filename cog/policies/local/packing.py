@@ -12,6 +12,21 @@ from cog.policies.local.chat import Transcript
 from cog.policies.local.tree import ROOT, TokenTree
 
 
+def split(backbone: Backbone, transcripts: Sequence[Transcript], max_tokens: int) -> list[list[Transcript]]:
+    """Runs of transcripts whose trees hold at most `max_tokens`. Shared tokens count once."""
+    parts: list[list[Transcript]] = []
+    tree = TokenTree(backbone)
+    for transcript in transcripts:
+        items = [item for segment in transcript for item in segment.items]
+        tree.extend(ROOT, items)
+        if not parts or tree.size > max_tokens:
+            parts.append([])
+            tree = TokenTree(backbone)
+            tree.extend(ROOT, items)
+        parts[-1].append(transcript)
+    return parts
+
+
 class PackedTree:
     """Each transcript adds the part of itself that no earlier one has: its *branch*."""
 

@@ -22,6 +22,8 @@ def sample_groups(
     Each rollout draws from a generator of its own, so it does not depend on what else is in the batch. Nothing of a
     checkpoint's generation config (top_k, repetition penalty) applies: we sample the distribution that we train.
     """
+    if not starts:
+        return []
     generators = [random.Random(f"{seed} {copy}") for seed in seeds for copy in range(count)]
     rows = [start for start in starts for _ in range(count)]
     trees: dict[Overview, int] = {}

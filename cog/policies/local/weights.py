@@ -1,18 +1,21 @@
 """Loading and saving models and adapters. Weights are safetensors: no pickle is ever read."""
 
 import gc
+import os
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import PartialState
-from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from peft.tuners.lora import LoraLayer
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from cog.errors import UserError
-from cog.policies.checkpoint import ADAPTER_WEIGHTS, is_adapter
+from cog.policies.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter, read_training
 from cog.policies.local.backbones import Backbone, backbone_for
 from cog.policies.local.model import LocalModel
 from cog.settings import Lora, Runtime
@@ -21,7 +24,7 @@ from cog.settings import Lora, Runtime
 def load_model(source: str, runtime: Runtime, trainable: bool = False) -> LocalModel:
     """Load a model by name or folder, or an adapter folder on top of the model that it names."""
     gc.collect()  # the last stage's model and trainer refer to each other, and would stay in memory beside this one
-    backbone = load_backbone(source, choose_dtype(runtime.dtype))
+    backbone = load_backbone(source, choose_dtype(runtime.dtype, source))
     backbone.model.to(PartialState().device if torch.cuda.is_available() else "cpu")
     model = LocalModel(backbone, runtime)
     if is_adapter(source):
@@ -29,36 +32,55 @@ def load_model(source: str, runtime: Runtime, trainable: bool = False) -> LocalM
     return model
 
 
-def load_backbone(source: str, dtype: torch.dtype | str) -> Backbone:
-    """The stock model under `source`, without any adapter."""
+def load_backbone(source: str, dtype: torch.dtype | None) -> Backbone:
+    """The stock model under `source`, without any adapter. With no dtype it has no weights, only their shapes."""
     name = base_name(source)
+    unset_hf_deepspeed_config()  # under ZeRO-3 the model would load in shards, before we can say what stays whole
     try:
-        family = backbone_for(AutoConfig.from_pretrained(name).model_type, name)
-        model = AutoModelForImageTextToText.from_pretrained(name, dtype=dtype, use_safetensors=True)
+        config = AutoConfig.from_pretrained(name)
+        family = backbone_for(config.model_type, name)
+        if dtype:
+            model = AutoModelForImageTextToText.from_pretrained(name, dtype=dtype, use_safetensors=True)
+        else:
+            with torch.device("meta"):
+                model = AutoModelForImageTextToText.from_config(config)
         processor = AutoProcessor.from_pretrained(name)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         raise UserError(f"cannot load the model {name}: {str(error).splitlines()[0]}") from error
     return family(model.requires_grad_(False), processor)
 
 
 def base_name(source: str) -> str:
-    return PeftConfig.from_pretrained(source).base_model_name_or_path if is_adapter(source) else source
+    return _adapter_config(source).base_model_name_or_path if is_adapter(source) else source
 
 
 def load_adapter(model: Any, folder: str, trainable: bool = False) -> Any:
-    path = Path(folder) / ADAPTER_WEIGHTS
-    if not path.is_file():
-        raise UserError(f"{folder} has no {ADAPTER_WEIGHTS}")
+    network = fit_adapter(model, folder, trainable)
+    set_peft_model_state_dict(network, load_file(Path(folder) / ADAPTER_WEIGHTS))
+    return network.eval()
+
+
+def fit_adapter(model: Any, folder: str, trainable: bool = False) -> Any:
+    """Give a model the layers for a stored adapter. PEFT only warns if tensors differ, and leaves them untrained."""
+    config, path = _adapter_config(folder), Path(folder) / ADAPTER_WEIGHTS
+    config.inference_mode = not trainable
     try:
-        network = PeftModel.from_pretrained(model, folder, is_trainable=trainable)
-    except (RuntimeError, ValueError) as error:
-        raise UserError(f"the adapter in {folder} does not fit its base model: {error!s:.300}") from error
-    # PEFT only warns about these, and the result would be a partly untrained model.
-    with safe_open(path, "pt") as stored:
-        unmatched = set(stored.keys()) ^ set(get_peft_model_state_dict(network, save_embedding_layers=False))
-    if unmatched:
+        network = PeftModel(model, config)
+        with safe_open(path, "pt") as file:
+            stored = {(name, tuple(file.get_slice(name).get_shape())) for name in file.keys()}  # noqa: SIM118
+    except (OSError, ValueError, SafetensorError) as error:
+        raise UserError(f"cannot load the adapter in {folder}: {error!s:.300}") from error
+    tensors = get_peft_model_state_dict(network, save_embedding_layers=False)
+    if unmatched := {name for name, _ in stored ^ {(name, tuple(t.shape)) for name, t in tensors.items()}}:
         raise UserError(f"{len(unmatched)} tensors differ between {path} and its base model, such as {min(unmatched)}")
     return network
+
+
+def _adapter_config(folder: str) -> Any:
+    try:
+        return PeftConfig.from_pretrained(folder)
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{Path(folder) / ADAPTER_CONFIG} is not an adapter's config: {error}") from error
 
 
 def add_adapter(model: LocalModel, lora: Lora, seed: int) -> None:
@@ -80,9 +102,18 @@ def _adopt(model: LocalModel, network: Any) -> None:
             module.cast_input_dtype_enabled = False
 
 
-def choose_dtype(name: str) -> torch.dtype:
+def choose_dtype(name: str, source: str | None = None) -> torch.dtype:
+    launcher = os.environ.get("ACCELERATE_MIXED_PRECISION", "no").lower()
+    if launcher not in ("no", "bf16"):
+        raise UserError(f"the launcher's mixed_precision is {launcher}, which is not tested: use bf16 or no")
+    if launcher == "bf16":
+        if name == "float32":
+            raise UserError("dtype is float32, and the launcher's mixed_precision is bf16: change one of them")
+        return torch.bfloat16
     if name != "auto":
         return getattr(torch, name)
+    if source and read_training(source) and not is_adapter(source):
+        return AutoConfig.from_pretrained(source).dtype  # rounding merged weights would lose the small updates
     if torch.cuda.is_available():
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:

@@ -1,4 +1,4 @@
-"""The two real architectures with small random weights, and a small tokenizer with their real special tokens."""
+"""The two real architectures with random weights, and a small tokenizer with their real special tokens."""
 
 from importlib.resources import files
 
@@ -30,7 +30,19 @@ def _template(name):
     return (files("trl") / "chat_templates" / name).read_text()
 
 
-def _qwen():
+QWEN_7B = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28, "num_attention_heads": 28}
+QWEN_7B |= {
+    "num_key_value_heads": 4,
+    "max_position_embeddings": 128000,
+    "vocab_size": 152064,
+    "initializer_range": 0.02,
+}
+QWEN_7B |= {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [16, 24, 24]}}
+QWEN_7B_VISION = {"depth": 32, "hidden_size": 1280, "intermediate_size": 3420, "num_heads": 16, "out_hidden_size": 3584}
+QWEN_7B_VISION |= {"fullatt_block_indexes": [7, 15, 23, 31], "initializer_range": 0.02}
+
+
+def _qwen(text_shape=(), vision_shape=()):
     specials = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>"]
     tokenizer = _tokenizer(
         [*specials, "<|image_pad|>", "<|video_pad|>"], eos_token="<|im_end|>", pad_token="<|endoftext|>"
@@ -46,14 +58,18 @@ def _qwen():
     vision = {"depth": 2, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 64}
     config = hf.Qwen2_5_VLConfig(
         # As in the real model, the vocabulary is padded past the tokenizer's.
-        text_config=TEXT | {"vocab_size": len(tokenizer) + 9, "rope_parameters": rope, "eos_token_id": None},
-        vision_config=vision | {"fullatt_block_indexes": [1], "tokens_per_second": 2, "initializer_range": 0.1},
+        text_config=TEXT
+        | {"vocab_size": len(tokenizer) + 9, "rope_parameters": rope, "eos_token_id": None}
+        | dict(text_shape),
+        vision_config=vision
+        | {"fullatt_block_indexes": [1], "tokens_per_second": 2, "initializer_range": 0.1}
+        | dict(vision_shape),
         image_token_id=token("<|image_pad|>"),
         video_token_id=token("<|video_pad|>"),
         vision_start_token_id=token("<|vision_start|>"),
         vision_end_token_id=token("<|vision_end|>"),
     )
-    return hf.Qwen2_5_VLForConditionalGeneration(config), processor
+    return config, processor
 
 
 def _smol():
@@ -75,14 +91,22 @@ def _smol():
         image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
         pad_token_id=tokenizer.pad_token_id,
     )
-    return hf.SmolVLMForConditionalGeneration(config), processor
+    return config, processor
 
 
-def save_tiny_model(family, folder):
+SHAPES = {"qwen": _qwen, "smol": _smol, "7b": lambda: _qwen(QWEN_7B, QWEN_7B_VISION)}
+
+
+def save_random_model(shape, folder):
     torch.manual_seed(0)
-    model, processor = {"qwen": _qwen, "smol": _smol}[family]()
-    # LoRA leaves the head alone, so its scale bounds how sure a trained model can be.
-    model.lm_head.weight = torch.nn.Parameter(0.25 * torch.randn_like(model.lm_head.weight))
+    config, processor = SHAPES[shape]()
+    if shape == "7b":
+        with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+            model = hf.AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16)
+    else:
+        model = hf.AutoModelForImageTextToText.from_config(config)
+        # LoRA leaves the head alone, so its scale bounds how sure a trained model can be.
+        model.lm_head.weight = torch.nn.Parameter(0.25 * torch.randn_like(model.lm_head.weight))
     # Real checkpoints ship settings like these. They must not reach our sampling.
     model.generation_config.update(do_sample=True, top_k=1, repetition_penalty=1.05)
     model.save_pretrained(folder)

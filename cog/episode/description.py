@@ -1,0 +1,41 @@
+"""An episode as users read it, in predictions and in stored rollouts. Frames count from 1."""
+
+from typing import Any
+
+from cog.episode.actions import Answer, Malformed
+from cog.episode.samples import LETTERS
+from cog.episode.trajectory import Trajectory
+
+
+def describe(end: Trajectory) -> dict[str, Any]:
+    record: dict[str, Any] = {"answer": end.answer, "glimpses": describe_glimpses(end)}
+    last = end.actions[-1]
+    if isinstance(last, Malformed):
+        record |= {"fault": last.reason, "reply": last.text}
+    elif isinstance(last, Answer):
+        record["thought"] = last.thought
+    if end.answer in end.task.choices:
+        record["choice"] = LETTERS[end.task.choices.index(end.answer)]
+    if end.task.kind == "find":
+        record["targets"] = describe_targets(end)
+    return record
+
+
+def describe_glimpses(end: Trajectory) -> list[dict[str, Any]]:
+    return [
+        {
+            **_locate(end, glimpse.frame),
+            "thought": glimpse.thought,
+            "boxes": [list(box) for box in glimpse.boxes],
+            "labels": list(glimpse.labels),
+        }
+        for glimpse in end.glimpses
+    ]
+
+
+def describe_targets(end: Trajectory) -> list[dict[str, Any]]:
+    return [{**_locate(end, frame), "box": list(box), "label": label} for frame, box, label in end.targets]
+
+
+def _locate(end: Trajectory, frame: int) -> dict[str, Any]:
+    return {"frame": frame + 1, "index": end.overview.indices[frame], "seconds": end.overview.seconds[frame]}

@@ -1,0 +1,60 @@
+"""Work that is recorded as it is done, so that a rerun does only the rest."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cog import ranks
+from cog.errors import UserError
+
+T = TypeVar("T")
+Record = dict[str, Any]
+
+
+def read_journal(path: Path) -> list[Record]:
+    """Read JSON Lines that grow a record at a time, and make the file ready for more."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+b") as file:
+        file.seek(0)
+        whole, _, torn = file.read().rpartition(b"\n")
+        if torn:  # the process died while writing it
+            file.truncate(file.tell() - len(torn))
+    try:
+        return [json.loads(line) for line in whole.splitlines()]
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}") from error
+
+
+def append(path: Path, records: Sequence[Record]) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write("".join(json.dumps(record) + "\n" for record in records))
+
+
+def journalled(
+    items: Mapping[str, T], work: Callable[[list[T]], Iterator[Record]], batch_size: int, path: Path
+) -> Iterator[Record]:
+    """Yield a record for each item, in order and on every rank, with the item's key as its `id`.
+
+    Ranks take a batch each at a time, and only when a record is asked for that the journal lacks.
+    """
+    done = {record["id"]: record for record in ranks.on_main(lambda: read_journal(path))}
+    pending = [key for key in items if key not in done]
+    size = batch_size * ranks.count()
+    rounds = [pending[at : at + size] for at in range(0, len(pending), size)]
+    mine = [items[key] for keys in rounds for key in ranks.share(keys)]
+    results = work(mine) if mine else iter(())
+
+    def do(keys: Sequence[str]) -> dict[str, Record]:
+        parts = ranks.together(lambda: list(islice(results, len(ranks.share(keys)))))
+        fields = [record for part in parts for record in part]
+        records = {key: {"id": key, **record} for key, record in zip(keys, fields, strict=True)}
+        ranks.on_main(lambda: append(path, list(records.values())))
+        return records
+
+    waiting = iter(rounds)
+    for key in items:
+        if key not in done:
+            done |= do(next(waiting))
+        yield done[key]
