@@ -29,7 +29,9 @@ def launch(engine, script, *words, precision="no"):
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", CONFIGS[engine]]
     command += ["--mixed_precision", precision, "--main_process_port", port, ROOT / script, *words, "--json"]
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300)
+    return subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=300, env=os.environ | {"DS_ACCELERATOR": "cpu"}
+    )
 
 
 def result_of(done):

@@ -40,6 +40,14 @@ def check_engine(config: Any) -> None:
         raise UserError(f"training under {untested[0]} is not tested: use DDP, ZeRO-2 or ZeRO-3, without offload")
 
 
+def skip_cpu_kernels(config: Any) -> None:
+    """On a CPU, DeepSpeed would first compile a kernel for what gloo does anyway."""
+    if config.deepspeed_plugin and config.use_cpu:
+        import deepspeed
+
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+
+
 def keep_whole(backbone: Backbone) -> None:
     """Hide from ZeRO-3 the frozen parts that ranks call unequally often, since each call would wait for all ranks."""
     owners = dict.fromkeys(backbone.vision_names, backbone.model.model)

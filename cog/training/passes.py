@@ -16,7 +16,7 @@ from cog.policies.local.chat import Segment
 from cog.policies.local.model import LocalModel
 from cog.policies.local.packing import PackedTree
 from cog.training import checkpoints
-from cog.training.engine import engine_name, keep_whole, without_pickles
+from cog.training.engine import engine_name, keep_whole, skip_cpu_kernels, without_pickles
 from cog.training.figures import Figures
 
 
@@ -39,6 +39,7 @@ class TreeTrainer(Trainer):
     def __init__(self, policy: LocalModel, args: Any, **arguments: Any) -> None:
         self.policy, self.figures = policy, Figures()
         self._is_save_due = False
+        skip_cpu_kernels(args)
         super().__init__(model=policy.network, args=args, processing_class=policy.backbone.processor, **arguments)
         if engine_name(args) == "zero3":
             keep_whole(policy.backbone)
