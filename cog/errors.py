@@ -1,6 +1,7 @@
 """Mistakes that a user can mend, which the command shows in one line and without a traceback."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any, TypeVar, get_args
 
@@ -11,6 +12,23 @@ Model = TypeVar("Model", bound=BaseModel)
 
 class UserError(Exception):
     """A mistake in a file, setting or endpoint. The message names the cause in one line."""
+
+
+class SampleError(UserError):
+    """A fault of one sample alone, such as a video that cannot be decoded. Work on the others can go on."""
+
+
+class BudgetSpent(UserError):
+    """The teacher may be paid no more."""
+
+
+@contextmanager
+def located(where: object) -> Iterator[None]:
+    """Put a file, line or sample in front of any mistake met inside."""
+    try:
+        yield
+    except UserError as error:
+        raise type(error)(f"{where}: {error}") from error
 
 
 def validated(model: type[Model], fields: Any) -> Model:

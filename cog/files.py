@@ -7,23 +7,48 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import xxhash
 
-from cog.errors import UserError
+from cog.errors import Model, UserError, located, validated
 
 FORMAT = 1
 """The version of everything that a run stores."""
+MAX_LINE_CHARACTERS = 20_000_000
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from error
 
 
 def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text (byte {error.start}): save it as UTF-8") from error
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from error
+    with _reading(path) as file:
+        return file.read()
+
+
+def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each line's number and object. Blank lines are passed over."""
+    with _reading(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise UserError(f"{path}, line {number}: past the limit of {MAX_LINE_CHARACTERS:,} characters a line")
+            if not line.strip():
+                continue
+            try:
+                fields = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                raise UserError(f"{path}, line {number}: not one JSON object ({error})") from error
+            if not isinstance(fields, dict):
+                raise UserError(f"{path}, line {number}: not one JSON object")
+            yield number, fields
 
 
 def read_json(path: Path) -> Any:
@@ -31,6 +56,12 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from error
+
+
+def read_model(path: Path, model: type[Model]) -> Model:
+    fields = read_json(path)
+    with located(path):
+        return validated(model, fields)
 
 
 def publish(scratch: Path, path: Path) -> None:
@@ -56,6 +87,15 @@ def atomically(path: Path, durable: bool = True) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def link(path: Path, folder: Path) -> None:
+    """Point `path` at a folder, by a relative link so that both can be moved together."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_symlink():
+        path.unlink()
+    path.symlink_to(os.path.relpath(folder, path.parent), target_is_directory=True)
+
+
 def write_text(path: Path, text: str) -> None:
     with atomically(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
@@ -66,7 +106,8 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def write_json_lines(path: Path, values: Iterable[Any]) -> None:
-    write_text(path, "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in values))
+    with atomically(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(value, ensure_ascii=False) + "\n" for value in values)
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
@@ -83,6 +124,19 @@ def read_record(path: Path) -> dict[str, Any]:
 
 def digest(value: Any) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+def digest_each(values: Iterable[Any]) -> str:
+    state = xxhash.xxh3_128()
+    for value in values:
+        state.update(digest(value).encode())
+    return state.hexdigest()
+
+
+def file_for(folder: Path, name: str, suffix: str) -> Path:
+    """A sample's own file, named by a hash since an id may hold anything. Subfolders keep listings short."""
+    key = digest(name)
+    return folder / key[:2] / f"{key}{suffix}"
 
 
 def digest_files(paths: Iterable[Path]) -> str:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from cog import ranks
 from cog.errors import UserError
+from cog.files import write_json_lines
 
 T = TypeVar("T")
 Record = dict[str, Any]
@@ -37,9 +38,10 @@ def journalled(
 ) -> Iterator[Record]:
     """Yield a record for each item, in order and on every rank, with the item's key as its `id`.
 
-    Ranks take a batch each at a time, and only when a record is asked for that the journal lacks.
+    Ranks take a batch each at a time, and only when a record is asked for that the journal lacks. A record with an
+    `error` is yielded like any other, and done again by the next run.
     """
-    done = {record["id"]: record for record in ranks.on_main(lambda: read_journal(path))}
+    done = {record["id"]: record for record in ranks.on_main(lambda: _without_failures(path))}
     pending = [key for key in items if key not in done]
     size = batch_size * ranks.count()
     rounds = [pending[at : at + size] for at in range(0, len(pending), size)]
@@ -58,3 +60,11 @@ def journalled(
         if key not in done:
             done |= do(next(waiting))
         yield done[key]
+
+
+def _without_failures(path: Path) -> list[Record]:
+    records = read_journal(path)
+    kept = [record for record in records if "error" not in record]
+    if len(kept) < len(records):
+        write_json_lines(path, kept)
+    return kept

@@ -10,6 +10,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from cog.errors import UserError
 
 SCRIPTED = "scripted"
+TEACHER = "teacher"
+"""As `model`, this stands for the model that the teacher's settings describe."""
 
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -36,6 +38,8 @@ class Rules(Settings):
     """Boxes in one glimpse."""
     max_turn_tokens: int = Field(192, ge=1, le=8192)
     """Tokens in one turn of the model."""
+    think: bool = False
+    """With no glimpses, reason step by step before the answer."""
 
 
 class Runtime(Settings):
@@ -64,29 +68,66 @@ def _without_credentials(url: str) -> str:
 
 
 class Teacher(Settings):
-    model: str = SCRIPTED
-    """The model's name at the endpoint. `scripted` follows labelled evidence and needs no key."""
+    model: str = "gpt-5.4-mini"
+    """A model at the endpoint, a local model's folder, or `scripted`, which follows labels and needs no key."""
     base_url: Annotated[str, AfterValidator(_without_credentials)] | None = None
     """An OpenAI-compatible endpoint; by default, OpenAI's."""
     api_key_env: str = "OPENAI_API_KEY"
     """The environment variable that holds the key."""
     request: dict[str, Any] = {}
     """Extra request fields, such as temperature or logprobs. None is sent unasked."""
+    concurrency: int = Field(32, ge=1, le=1024)
+    """Requests in flight, over all questions."""
     timeout: float = Field(120, gt=0)
     """Seconds to wait for one reply."""
+    retries: int = Field(6, ge=0)
+    """Further attempts after a timeout, a rate limit or a server's fault."""
+    budget_calls: int | None = Field(None, ge=0)
+    """Stop once the journal holds this many replies."""
+    budget_tokens: int | None = Field(None, ge=0)
+    """Stop once its replies have cost this many tokens."""
+    journal_dir: AbsolutePath | None = None
+    """Where replies are kept, so that none is paid for twice; by default, `replies` in output_dir."""
+    temperature: float = Field(1.0, gt=0)
+    """Sampling temperature of a local teacher."""
     error_rate: Share = 0.2
     """How often the scripted teacher looks in the wrong place."""
 
+    @property
+    def kind(self) -> Literal["scripted", "local", "endpoint"]:
+        """A server such as vLLM names its models by folder or Hub name too, so an address decides first."""
+        if self.model == SCRIPTED:
+            return "scripted"
+        has_address = self.base_url or os.environ.get("OPENAI_BASE_URL")
+        return "local" if not has_address and ("/" in self.model or Path(self.model).is_dir()) else "endpoint"
+
 
 class Search(Settings):
+    strategy: Literal["mcts", "sampling", "greedy", "random", "cot"] = "mcts"
+    """How to explore: mcts, independent sampling, greedy, random glimpses, or cot without any."""
     rollouts: int = Field(8, ge=1, le=10_000)
     """Walks from the root to an answer, per question."""
     candidates: int = Field(3, ge=1, le=64)
-    """Actions that the teacher proposes at a node."""
-    exploration: float = Field(2.0, ge=0)
+    """Actions that the teacher proposes at a time."""
+    max_calls: int = Field(40, ge=1)
+    """Calls to the teacher, per question."""
+    exploration: float = Field(1.0, ge=0)
     """The lambda of PUCT."""
     top_k: int = Field(3, ge=1)
     """Paths harvested per question."""
+    detect: bool = False
+    """Offer the teacher the detector's objects, where a sample has no tracks."""
+    accept_unfinished: bool = False
+    """Train on the samples that were searched, if a budget or the endpoint left others undone."""
+
+
+class Detection(Settings):
+    model: str = "google/owlvit-base-patch32"
+    """A transformers detector: open-vocabulary, or with fixed classes such as facebook/detr-resnet-50."""
+    threshold: Share | None = None
+    """The least score of an object; by default, the model's own."""
+    max_objects: int = Field(8, ge=1, le=64)
+    """Objects kept in one frame."""
 
 
 class Lora(Settings):
@@ -106,20 +147,23 @@ class Sft(Settings):
 class Grpo(Settings):
     hard_share: float = Field(0.15, gt=0, le=1)
     """The most of the training set that is taken as hard samples."""
+    only_hard: bool = True
+    """Off, that share is drawn at random."""
+    alpha: float | None = Field(None, ge=0)
+    """Another alpha for GRPO alone, so that runs can share their search and SFT."""
     trainer: dict[str, Any] = {}
     """Fields of TRL's GRPOConfig."""
 
 
-class Inference(Settings):
+class Evaluation(Settings):
+    mode: Literal["auto", "direct", "cot", "glimpse"] = "auto"
+    """auto answers as a model was trained to, and directly if it never was."""
     best_of: int = Field(8, ge=1, le=256)
     """Trajectories that vote on an answer; 1 decodes greedily."""
     temperature: float = Field(0.7, gt=0)
     """Sampling temperature of those trajectories."""
     batch_size: int = Field(8, ge=1)
     """Questions that are decoded together."""
-
-
-class Evaluation(Inference):
     blank_crops: bool = False
     """Also score the last stage with grey crops, to show what it owes to its glimpses."""
 
@@ -133,6 +177,8 @@ class World(Settings):
     """Seconds in a video; discs come, go and move between them."""
     discs: int = Field(4, ge=1, le=5)
     """Discs in a video: this many, or one fewer."""
+    seed: int | None = Field(None, ge=0)
+    """Fixes the videos whatever the run's own seed."""
 
     @model_validator(mode="after")
     def _each_disc_has_a_scene(self) -> Self:
@@ -141,15 +187,32 @@ class World(Settings):
         return self
 
 
+class Study(Settings):
+    grid: dict[str, Any] = {}
+    """Settings, each with a list of values. Every combination is a cell."""
+    cells: dict[str, dict[str, Any]] = {}
+    """Named cells, each with the settings that it changes. They are crossed with the grid."""
+    seeds: list[int] = Field([0, 1, 2], min_length=1)
+    """Each cell runs once with each."""
+    stages: list[Literal["base", "sft", "grpo"]] = Field(["grpo"], min_length=1)
+    """The stages that get a row in the table. Later ones are not trained."""
+    groups: list[str] = []
+    """Categories or tags that get rows of their own."""
+    store: AbsolutePath | None = None
+    """Where stages are kept, for several studies to share; by default, `stages` in output_dir."""
+
+
 class Recipe(Rules, Runtime):
     model: str | None = None
-    """A Qwen2.5-VL or SmolVLM2 model by name or folder; to ask or evaluate, also an export or a run folder."""
+    """Qwen2.5-VL or SmolVLM2, by name or folder; to ask or evaluate, also an export, a run or `teacher`."""
     samples: AbsolutePath | None = None
     """The samples file."""
     eval_samples: AbsolutePath | None = None
     """Held-out samples; by default, a share of the videos in `samples`."""
     holdout: float = Field(0.1, gt=0, lt=1)
     """That share."""
+    ids: AbsolutePath | None = None
+    """A file of ids, one a line: only those samples are prepared, evaluated or scored."""
     output_dir: AbsolutePath | None = None
     """The folder to write."""
     seed: int = Field(0, ge=0, lt=2**31)
@@ -160,16 +223,28 @@ class Recipe(Rules, Runtime):
     """Draw synthetic videos in place of `samples`."""
     teacher: Teacher = Teacher()
     search: Search = Search()
+    detector: Detection = Detection()
     lora: Lora = Lora()
     sft: Sft = Sft()
     grpo: Grpo = Grpo()
     eval: Evaluation = Evaluation()
+    study: Study = Study()
 
     @property
     def rules(self) -> Rules:
         return Rules(**self.model_dump(include=set(Rules.model_fields)))
 
+    @property
+    def grpo_alpha(self) -> float:
+        return self.alpha if self.grpo.alpha is None else self.grpo.alpha
+
+    @property
+    def journal_dir(self) -> Path | None:
+        return self.teacher.journal_dir or (self.output_dir and self.output_dir / "replies")
+
     def require_model(self) -> str:
+        if not self.model and self.teacher.kind == "endpoint" and {"model", "base_url"} & self.teacher.model_fields_set:
+            return TEACHER
         if not self.model:
             raise UserError("no model: give --model, or a recipe such as --config smolvlm2")
         return self.model

@@ -9,8 +9,9 @@ os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "WANDB_ERROR_REPORTING": "false"
 import pytest
 import torch
 import yaml
-from helpers import RULES, look, patchy_frames, randomise_adapter, write_video
+from helpers import KEY, RULES, look, patchy_frames, randomise_adapter, write_video
 from hypothesis import settings
+from mock_teacher import serve
 from random_models import save_random_model
 
 from cog.cli import main
@@ -144,6 +145,7 @@ def short_recipe(tiny_models, half_learnt, task, tmp_path_factory):
         "samples": str(folder / "train.jsonl"),
         "eval_samples": str(folder / "test.jsonl"),
         "dtype": "float32",
+        "teacher": {"model": "scripted"},
         "trainer": trainer,
         # Batches of 8 and of 2: neither divides by three ranks, and the second leaves one idle.
         "sft": {"trainer": {"max_steps": 4}},
@@ -163,6 +165,16 @@ def short_run(short_recipe):
     folder = short_recipe.parent / "run"
     assert main(["run", "--config", str(short_recipe), "--output_dir", str(folder)]) == 0
     return folder
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A teacher on loopback, whose `reply` a test may replace. Retries do not wait for it."""
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setattr("cog.policies.remote.client.FIRST_WAIT", 0.001)
+    with serve() as server:
+        server.words = ["--teacher.model", "some-model", "--teacher.base_url", server.url]
+        yield server
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from cog.episode.actions import Glimpse, Turn
 from cog.episode.trajectory import Trajectory
 from cog.settings import Rules
 
+KEY = "sk-test-0123456789"
 RULES = Rules(num_frames=4, frame_size=64, crop_size=64, max_glimpses=3, max_boxes=2, max_turn_tokens=96)
 
 
@@ -68,3 +69,10 @@ def randomise_adapter(network, seed=0):
     for name, parameter in network.named_parameters():
         if "lora_" in name:
             parameter.data = 0.05 * torch.randn(parameter.shape, generator=generator)
+
+
+def untimed(value):
+    """Results without what a clock gave."""
+    if isinstance(value, dict):
+        return {key: untimed(inner) for key, inner in value.items() if key not in ("seconds", "seconds_per_sample")}
+    return list(map(untimed, value)) if isinstance(value, list) else value

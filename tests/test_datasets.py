@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cog.datasets.nextqa import read_nextqa
+from cog.datasets.qa.nextqa import read_nextqa
 from cog.datasets.samples_file import read_samples, write_samples
 from cog.datasets.synthetic import draw_world, invent_film
 from cog.episode.samples import Track
@@ -118,7 +118,7 @@ def test_the_world_does_not_give_its_answers_away(world):
 def nextqa(folder, text):
     (folder / "map_vid_vidorID.json").write_text('{"12": "0001/12"}')
     (folder / "val.csv").write_bytes(text.encode())
-    return read_nextqa(folder, "val")
+    return list(read_nextqa(folder, "val"))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 from accelerate.commands.config.config_args import load_config_from_file
-from helpers import adapter_weights, assert_same_weights
+from helpers import adapter_weights, assert_same_weights, untimed
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -90,9 +90,9 @@ def test_three_ranks_make_the_update_of_one_process(short_recipe, short_run, tmp
 def test_evaluation_counts_each_sample_once(short_run, tmp_path):
     copy = shutil.copytree(short_run, tmp_path / "copy", ignore=shutil.ignore_patterns("eval", "metrics.json"))
     result = result_of(launch("zero3", "eval/evaluate.py", "--output_dir", copy))
-    assert result["by_stage"] == json.loads((short_run / "metrics.json").read_text())
+    assert untimed(result["by_stage"]) == untimed(json.loads((short_run / "metrics.json").read_text()))
     for path in short_run.glob("eval/*/predictions.jsonl"):
-        assert read_journal(copy / path.relative_to(short_run)) == read_journal(path)
+        assert untimed(read_journal(copy / path.relative_to(short_run))) == untimed(read_journal(path))
 
 
 def test_a_video_that_one_rank_cannot_decode_stops_them_all_by_name(short_recipe, tmp_path):

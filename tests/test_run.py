@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 import yaml
-from helpers import RULES, adapter_weights, look
+from helpers import RULES, adapter_weights, look, untimed
 from oracle import Oracle
 from safetensors.torch import load_file, save_file
 
@@ -24,6 +24,7 @@ RECIPE = {
     **RULES.model_dump(),
     "dtype": "float32",
     "world": {"train_videos": 16, "test_videos": 2},
+    "teacher": {"model": "scripted"},
     "search": {"top_k": 1},
     "trainer": {"save_steps": 2, "logging_steps": 1, "activation_checkpointing": False},
     "sft": {
@@ -68,8 +69,10 @@ def test_a_run_leaves_what_the_manual_says(run):
     assert list(metrics) == ["base", "sft", "grpo"] and {stage["count"] for stage in metrics.values()} == {count}
     assert metrics["sft"]["malformed"] < count / 2 and "accuracy_blank_crops" in metrics["grpo"]
     [predictions] = run.glob("eval/sft-*/predictions.jsonl")
-    assert metrics["sft"]["accuracy"] == pytest.approx(100 * sum(r["right"] for r in read_journal(predictions)) / count)
-    assert {json.loads(path.read_text())["teacher"] for path in run.glob("search/trees/*")} == {"scripted"}
+    assert metrics["sft"]["accuracy"] == pytest.approx(
+        100 * sum(r["scores"]["accuracy"] for r in read_journal(predictions)) / count
+    )
+    assert {json.loads(path.read_text())["teacher"] for path in run.glob("search/trees/*/*")} == {"scripted"}
     assert yaml.safe_load((run / "recipe.yaml").read_text())["num_frames"] == 4
     assert not list((run / "export").glob("*.bin"))
 
@@ -96,7 +99,7 @@ def test_evaluation_resumes_past_a_torn_line(copy, glimpse):
     path.write_text(whole[: whole.index("\n") + 20])
     (path.parent / "result.json").unlink()
     glimpse("eval", "--output_dir", copy)
-    assert path.read_text() == whole
+    assert untimed(read_journal(path)) == untimed([json.loads(line) for line in whole.splitlines()])
 
 
 def test_a_run_without_hard_samples_says_so_and_exports_sft(copy, glimpse, monkeypatch):
@@ -167,7 +170,16 @@ def test_eval_of_an_export_scores_every_sample_under_its_own_rules(run, base, gl
 
 def test_a_run_on_real_clips(real_data, tiny_models, glimpse, tmp_path):
     glimpse("prepare", "ref_davis", real_data / "ref_davis", "--output", tmp_path / "davis.jsonl")
-    words = ["--samples", tmp_path / "davis.jsonl", "--model", tiny_models["qwen"], "--output_dir", tmp_path / "run"]
+    words = [
+        "--teacher.model",
+        "scripted",
+        "--samples",
+        tmp_path / "davis.jsonl",
+        "--model",
+        tiny_models["qwen"],
+        "--output_dir",
+        tmp_path / "run",
+    ]
     result = glimpse(
         "run",
         *words,

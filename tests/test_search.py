@@ -3,6 +3,8 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
+import torch
+from compare_strategies import solve_all
 from helpers import RULES, look, play
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,14 +14,22 @@ from cog.episode.rewards import reward
 from cog.episode.rollout import rollout
 from cog.episode.samples import Sample, Track
 from cog.errors import UserError
+from cog.pipeline.estimate import most_calls
+from cog.policies.local.teacher import LocalTeacher
 from cog.policies.scripted import ScriptedTeacher
-from cog.search.harvest import search_sample, weigh
+from cog.search.harvest import search_sample
+from cog.search.proposals import weigh
 from cog.search.puct import search
-from cog.settings import Search
+from cog.settings import Recipe
 from cog.video.boxes import Box
+from cog.video.pictures import Picture
 
 CUP, HAND = Box(0, 0, 0.5, 0.5), Box(0.5, 0.5, 1, 1)
 EVIDENCE = (Track("hand", ((3, 3),), ((3, HAND),)), Track("cup", ((1, 1),), ((1, CUP),)))
+
+
+def recipe(**search):
+    return Recipe(**RULES.model_dump(), search=search)
 
 
 def test_a_tree_worked_out_on_paper():
@@ -72,7 +82,8 @@ def test_priors_come_from_frequency_or_from_logprobs(task):
     actions = [look(0, CUP), replace(look(0, CUP), thought="Other words."), Answer("A"), Answer("3"), look(1, CUP)]
     assert [prior for _, prior in weigh([play(task, action) for action in actions])] == [0.4, 0.4, 0.2]
     scored = [
-        play(task).step(Turn(look(frame, CUP), logprobs=(math.log(p),) * 5)) for frame, p in enumerate([0.6, 0.2])
+        play(task).step(Turn(action, logprobs=(math.log(p), math.log(0.5))))
+        for action, p in [(actions[0], 0.4), (actions[0], 0.4), (actions[1], 0.2), (actions[4], 0.2)]
     ]
     assert [prior for _, prior in weigh(scored)] == pytest.approx([0.75, 0.25])
 
@@ -85,12 +96,12 @@ def test_the_harvest_is_the_best_distinct_right_paths(task):
             return {row: Turn((later if state.turns else first)[row]) for row, state in trajectories.items()}
 
     sample = Sample(task, "7", EVIDENCE[1:])
-    harvest = search_sample(sample, Fixed(), RULES, Search(rollouts=60, candidates=4, exploration=5, top_k=2), 0.5)
+    harvest = search_sample(sample, Fixed(), recipe(rollouts=60, candidates=4, exploration=5, top_k=2, max_calls=12))
     assert [(path.actions, score.total) for path, score in harvest.paths] == [
         ((look(1, CUP), Answer("C")), 1.5),
         ((Answer("C"),), 1.0),
     ]
-    assert harvest.calls == 12 and harvest.rejected == {"refusal": 1, "no such frame": 2}
+    assert harvest.calls == 12 and harvest.rejected == {"refusal": 1, "no such frame": 2} and harvest.grounded
     assert not any(node.state.fault for node in harvest.tree.walk())
 
 
@@ -115,3 +126,58 @@ def test_the_scripted_teacher_errs_at_its_rate_and_guesses_what_it_has_not_seen(
 def test_the_scripted_teacher_refuses_a_question_without_evidence(task):
     with pytest.raises(UserError, match="sample q1 labels no evidence"):
         ScriptedTeacher(Sample(task, "7"), 0, 0)
+
+
+def test_a_state_is_asked_about_again_only_where_every_proposal_lowers_its_ceiling():
+    asked, ceilings = Counter(), {"root": 1, "poor": 0.5, "good": 1, "end": 1}
+
+    def expand(state):
+        asked[state] += 1
+        return {"root": [("poor", 0.9), ("good", 0.1)][: asked[state]], "good": [("end", 1)]}.get(state, [])
+
+    root = search("root", expand, ceilings.get, 5, 1, ceilings.get, lambda root: root.visits == 1)
+    assert {node.state: node.visits for node in root.walk()} == {"root": 1, "poor": 0, "good": 1, "end": 1}
+    assert (asked["root"], asked["good"]) == (2, 1)
+
+
+@pytest.mark.parametrize("strategy", ["mcts", "sampling", "greedy", "random", "cot"])
+@given(st.integers(1, 45), st.integers(1, 4), st.floats(0, 1), st.integers(0, 99))
+def test_every_strategy_keeps_to_its_calls_and_harvests_distinct_right_paths(task, strategy, calls, width, error, seed):
+    sample, settings = Sample(task, "7", EVIDENCE), recipe(strategy=strategy, max_calls=calls, candidates=width)
+    harvest = search_sample(sample, ScriptedTeacher(sample, error, seed), settings)
+    assert 0 < harvest.calls <= most_calls(settings.search, RULES.max_glimpses) <= calls
+    paths = [end for end, _ in harvest.paths]
+    assert all(end.answer == "7" for end in paths) and len({end.actions for end in paths}) == len(paths)
+    lengths = {"random": {RULES.max_glimpses}, "cot": {0}}.get(strategy, set(range(RULES.max_glimpses + 1)))
+    assert {len(end.glimpses) for end in paths} <= lengths
+
+
+def test_random_glimpses_choose_among_the_known_objects(task):
+    sample = Sample(task, "7", EVIDENCE)
+    harvest = search_sample(sample, ScriptedTeacher(sample, 0, 0), recipe(strategy="random"), [[CUP, HAND]] * 4)
+    assert {seen.box for node in harvest.tree.walk() for seen in node.state.sightings} == {CUP, HAND}
+
+
+def test_at_equal_calls_search_solves_more_than_greedy_and_than_sampling(tmp_path):
+    solved = {name: row["grounded"] for name, row in solve_all(tmp_path, 150, error_rate=0.6, calls=40).items()}
+    assert solved["mcts"] > max(solved["greedy"], solved["sampling"]) + 5
+
+
+def test_a_local_teacher_gives_the_trainers_logprobs_and_reads_its_prompt_once(model, task, monkeypatch):
+    fed, hidden_states = [], model.hidden_states
+    monkeypatch.setattr(model, "hidden_states", lambda new, attend: fed.extend(new.items) or hidden_states(new, attend))
+    teacher = LocalTeacher(model, 3, 1.0, "seed")
+    harvest = search_sample(Sample(task, "7", EVIDENCE), teacher, recipe(max_calls=30))
+    assert harvest.calls > 12 and sum(isinstance(item, Picture) and not item.box for item in fed) == RULES.num_frames
+    states = [node.state for node in harvest.tree.walk() if node.state.turns]
+    assert max(len(state.turns) for state in states) > 1
+    for state in states:
+        sampled = torch.tensor([logprob for turn in state.turns for logprob in turn.logprobs])
+        torch.testing.assert_close(model.network(tree=model.pack([state])).logprobs[0], sampled, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("strategy", ["mcts", "random"])
+def test_a_trained_run_searches_for_its_own_next_round(short_recipe, short_run, glimpse, tmp_path, strategy):
+    words = ["--config", short_recipe, "--teacher.model", short_run, "--search.strategy", strategy]
+    result = glimpse("search", *words, "--output_dir", tmp_path, "--search.max_calls", 9)
+    assert result["searched"] == 10 and result["solved"] > 0 and result["calls"] <= 90

@@ -166,12 +166,12 @@ def test_two_grpo_updates_follow_the_clipped_formula(model, base, adapter, task,
 def test_grpo_raises_the_reward_and_keeps_the_sft_adapter_as_reference(model, task, tmp_path):
     sample = Sample(task, "5", (Track("thing", ((0, 0),), ((0, LEFT),)),))
     before = weights(model.network, "")
-    args = config("grpo", tmp_path, max_steps=25, learning_rate=1.5e-4, num_generations=32)
+    args = config("grpo", tmp_path, max_steps=40, learning_rate=1.5e-4, num_generations=32)
     trainer = GlimpseGRPOTrainer(model, [sample], RULES, partial(reward, alpha=0.5), args)
     trainer.train()
 
     rewards, kl = logged(trainer, "reward"), logged(trainer, "kl")
-    assert rewards[0] < 0.7 and fmean(rewards[-4:]) > 1.2
+    assert rewards[0] < 0.7 and fmean(rewards[-10:]) > 1.2
     assert kl[0] < 1e-6 and kl[-1] > 1e-3
     for name, now in weights(model.network, "").items():
         assert torch.equal(now, before[name.replace(".ref.", ".default.")]) != (".default." in name), name

@@ -64,7 +64,7 @@ def _split(words: list[str], own_flags: set[str]) -> tuple[list[str], dict[str, 
 
 def _value(key: str, text: str) -> Any:
     """Our own settings convert text by their types, so a folder may be called 2027. TRL's fields are read as YAML."""
-    is_open_ended = "trainer." in key or "request." in key
+    is_open_ended = "trainer." in key or "request." in key or key.startswith("study.")
     return parse_yaml(text, f"--{key}") if is_open_ended or text == "null" or text.startswith("{") else text
 
 

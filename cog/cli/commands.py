@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cog.cli.display import show_figures, show_table
+from cog.cli.display import show_comparison, show_figures, show_scores, show_study, show_table
 from cog.pipeline.recipes import RECIPE_FILE, TRAINED_STAGES, holds_training, load_recipe, resolve_model
 from cog.settings import Recipe
 
@@ -29,21 +29,56 @@ def recipe_for(arguments: Namespace, overrides: dict[str, Any]) -> Recipe:
     folder = Path(str(overrides.get("output_dir"))).expanduser()
     if not config and COMMANDS[name].call is _stage and holds_training(folder):
         config = folder / RECIPE_FILE
-    return load_recipe(config, overrides, [name] if name in TRAINED_STAGES else TRAINED_STAGES)
+    return load_recipe(
+        config, overrides, [name] if name in TRAINED_STAGES else TRAINED_STAGES, getattr(arguments, "demo", False)
+    )
 
 
 def _stage(recipe: Recipe, arguments: Namespace) -> Result:
     from cog.pipeline.run import Run
 
+    if getattr(arguments, "dry_run", False):
+        from cog.pipeline.data import load_split
+        from cog.pipeline.estimate import estimate_search
+
+        return estimate_search(recipe, load_split(recipe, training=True)[0], recipe.require_output_dir() / "search")
     run = Run(recipe, training=arguments.command != "eval")
     stages = {"search": run.search, "sft": run.sft, "grpo": run.grpo, "eval": run.evaluate}
     return stages.get(arguments.command, run.all)()
 
 
-def _prepare(_: Recipe, arguments: Namespace) -> Result:
-    from cog.datasets.prepare import prepare
+def _prepare(recipe: Recipe, arguments: Namespace) -> Result:
+    from cog.pipeline.preparing import prepare
 
-    return prepare(arguments.name.lower(), arguments.root, arguments.split, arguments.output, arguments.skip_missing)
+    where = (arguments.name, arguments.root, arguments.split, arguments.output)
+    return prepare(recipe, *where, arguments.skip_missing, arguments.ask_teacher)
+
+
+def _score(recipe: Recipe, arguments: Namespace) -> Result:
+    from cog.datasets import catalogue
+    from cog.evaluation.scoring import score_questions
+
+    name = catalogue.plain_name(arguments.name)
+    split = arguments.split or catalogue.default_split(name)
+    files = (arguments.predictions, arguments.spans, recipe.ids, arguments.submission)
+    return score_questions(name, arguments.root, split, *files)
+
+
+def _compare(_: Recipe, arguments: Namespace) -> Result:
+    from cog.evaluation.metrics import compare
+    from cog.pipeline.evaluating import read_predictions
+
+    def read(text: str) -> list[Result]:
+        run, colon, stage = text.rpartition(":")
+        return read_predictions(Path(run), stage) if colon and not Path(text).exists() else read_predictions(Path(text))
+
+    return compare(read(arguments.first), read(arguments.second))
+
+
+def _ablate(recipe: Recipe, _: Namespace) -> Result:
+    from cog.pipeline.study import run_study
+
+    return run_study(recipe)
 
 
 def _export(recipe: Recipe, arguments: Namespace) -> Result:
@@ -62,7 +97,8 @@ def _ask(recipe: Recipe, arguments: Namespace) -> Result:
     task.open()  # before the model loads
     from cog.pipeline.reasoner import Reasoner
 
-    return next(Reasoner(model, recipe).predict([task])).to_dict()
+    [prediction] = Reasoner(model, recipe).predict([task])
+    return prediction.to_dict()
 
 
 def _frames(recipe: Recipe, arguments: Namespace) -> Result:
@@ -78,6 +114,14 @@ def _show_json(result: Result) -> str:
 
 
 _VIDEO = {"type": Path, "help": "a video file, or a folder of frames"}
+_BENCHMARKS = "nextqa, nextgqa, video_holmes, cg_bench, vrbench, mevis, ref_davis, ref_youtube_vos, revos, reason_vos"
+_DATA_SET: dict[str, dict[str, Any]] = {
+    "root": {"type": Path, "help": "the data set's folder"},
+    "--split": {"help": "by default, the one that papers report"},
+}
+_DRY_RUN: dict[str, dict[str, Any]] = {
+    "--dry_run": {"action": "store_true", "help": "estimate the search's calls and tokens, and stop"}
+}
 
 COMMANDS = {
     "demo": Command("the whole method on a synthetic world: no key, GPU or data set", _stage, show_table),
@@ -85,18 +129,45 @@ COMMANDS = {
         "turn a data set, as published, into a samples file",
         _prepare,
         arguments={
-            "name": {"help": "nextqa or ref_davis"},
-            "root": {"type": Path, "help": "the data set's folder"},
-            "--split": {"help": "by default, its validation split"},
+            "name": {"help": f"{_BENCHMARKS}, or sa2va"},
+            **_DATA_SET,
             "--output": {"type": Path, "help": "by default, NAME_SPLIT.jsonl"},
             "--skip_missing": {"action": "store_true", "help": "leave out samples whose video is not there"},
+            "--ask_teacher": {"action": "store_true", "help": "for sa2va: the teacher writes questions too"},
         },
     ),
-    "run": Command("search, fine-tune, reinforce, evaluate and export", _stage, show_table),
-    "search": Command("find good chains of glimpses with a teacher", _stage),
+    "run": Command("search, fine-tune, reinforce, evaluate and export", _stage, show_table, _DRY_RUN),
+    "search": Command("find good chains of glimpses with a teacher", _stage, arguments=_DRY_RUN),
     "sft": Command("fine-tune a LoRA adapter on the harvested chains", _stage),
     "grpo": Command("reinforce that adapter on the samples it gets wrong", _stage),
     "eval": Command("score a model, or each stage of a run, on held-out samples", _stage, show_table),
+    "score": Command(
+        "a benchmark's own metrics for a file of predictions",
+        _score,
+        show_scores,
+        {
+            "name": {"help": f"{_BENCHMARKS}, or masks"},
+            **_DATA_SET,
+            "--predictions": {"type": Path, "required": True, "help": "ours, or in the benchmark's own format"},
+            "--spans": {"type": Path, "help": "NExT-GQA's second file"},
+            "--submission": {"type": Path, "help": "also write them to this folder, in the benchmark's format"},
+        },
+    ),
+    "compare": Command(
+        "the difference between two evaluations, with a paired interval",
+        _compare,
+        show_comparison,
+        {
+            "first": {"help": "a run folder, RUN:STAGE, or a predictions.jsonl"},
+            "second": {"help": "another, of the same samples"},
+        },
+    ),
+    "ablate": Command(
+        "a grid of runs, and one table",
+        _ablate,
+        show_study,
+        {"--demo": {"action": "store_true", "help": "run the study on the synthetic world, sized for a CPU"}},
+    ),
     "export": Command(
         "write a run's adapter, settings and model card to a folder",
         _export,

@@ -1,21 +1,67 @@
 """Results as people read them."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-
-def show_figures(result: dict[str, Any]) -> str:
-    return "\n".join(f"{name}: {value}" for name, value in result.items())
+Result = dict[str, Any]
 
 
-def show_table(result: dict[str, Any]) -> str:
-    rows = [("stage", "accuracy", "evidence", "malformed", "count")]
-    for stage, metrics in result["by_stage"].items():
-        evidence = "-" if metrics["evidence"] is None else f"{metrics['evidence']:.1f}"
-        rows.append((stage, f"{metrics['accuracy']:.1f}", evidence, metrics["malformed"], metrics["count"]))
-        if "accuracy_blank_crops" in metrics:
-            rows.append((f"{stage}, blank crops", f"{metrics['accuracy_blank_crops']:.1f}", "", "", metrics["count"]))
-    width = max(len(row[0]) for row in rows)
-    lines = [f"{name:<{width}}" + "".join(f"{cell:>11}" for cell in cells) for name, *cells in rows]
-    if "export" in result:
-        lines += ["", f"The trained adapter is in {result['export']}"]
-    return "\n".join(lines)
+def show_figures(result: Result) -> str:
+    return "\n".join(
+        f"{name}: {round(value, 1) if isinstance(value, float) else value}" for name, value in result.items()
+    )
+
+
+def show_table(result: Result) -> str:
+    if "by_stage" not in result:  # a dry run
+        return show_figures(result)
+    stages = result["by_stage"]
+    more = [name for name in result["intervals"] if name not in ("accuracy", "evidence")]
+    rows: list[Sequence[Any]] = [
+        ("stage", "accuracy", "95% interval", "evidence", *more, "malformed", "failed", "count")
+    ]
+    for stage, scores in stages.items():
+        figures = [scores[name] for name in ("evidence", *more, "malformed", "failed", "count")]
+        rows.append((stage, scores["accuracy"], scores["intervals"]["accuracy"], *figures))
+        if "accuracy_blank_crops" in scores:
+            rows.append((f"{stage}, blank crops", scores["accuracy_blank_crops"]))
+    parts = [_columns(rows), _groups(list(stages.values())[-1]["groups"])]
+    return "\n\n".join(filter(None, [*parts, result.get("export") and f"The trained adapter is in {result['export']}"]))
+
+
+def show_scores(result: Result) -> str:
+    rows = [(name, value, result["intervals"].get(name)) for name, value in result["metrics"].items()]
+    counts = ", ".join(f"{name} {value}" for name, value in result.items() if isinstance(value, int))
+    return "\n\n".join(
+        filter(None, [_columns([("metric", "score", "95% interval"), *rows]), _groups(result["groups"]), counts])
+    )
+
+
+def show_comparison(result: Result) -> str:
+    columns = ("first", "second", "difference", "intervals")
+    rows = [(name, *(result[column][name] for column in columns)) for name in result["difference"]]
+    return _columns([("metric", *columns[:3], "95% interval"), *rows])
+
+
+def show_study(result: Result) -> str:
+    return f"{Path(result['markdown']).read_text(encoding='utf-8')}\nAlso in {result['csv']} and {result['plot']}"
+
+
+def _groups(groups: dict[str, Result]) -> str:
+    if len(groups) < 2:
+        return ""
+    names = [name for name in ("accuracy", "J&F", "count") if all(name in scores for scores in groups.values())]
+    return _columns([("group", *names), *((group, *map(scores.get, names)) for group, scores in groups.items())])
+
+
+def _columns(rows: Sequence[Sequence[Any]]) -> str:
+    cells = [list(map(_cell, row)) for row in rows]
+    widths = [max(len(row[column]) for row in cells if column < len(row)) for column in range(len(cells[0]))]
+    return "\n".join("  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]) for name, *rest in cells)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return f"{value[0]:.1f} to {value[1]:.1f}"
+    return "-" if value is None else f"{value:.1f}" if isinstance(value, float) else str(value)

@@ -1,20 +1,18 @@
 """The samples file: JSON Lines that a person can write by hand. docs/files.md describes it."""
 
-import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from cog.episode.answers import NO_TARGET, normalise, parse_choice
-from cog.episode.samples import Kind, Sample, Task, Track
-from cog.errors import UserError, validated
-from cog.files import read_text, write_json_lines
+from cog.episode.samples import LETTERS, UNLABELLED, Kind, Sample, Task, Track
+from cog.errors import UserError, located, validated
+from cog.files import read_json_lines, write_json_lines
 from cog.video.boxes import Box
-
-MAX_LINE_CHARACTERS = 20_000_000
 
 
 class _Record(BaseModel):
@@ -38,41 +36,34 @@ class _SampleRecord(_Record):
     choices: list[str] | None = None
     answer: str = Field(min_length=1)
     category: str | None = None
+    tags: list[str] | None = None
+    source: str | None = None
+    written_by: str | None = None
     evidence: list[_TrackRecord] | None = None
     distractors: list[_TrackRecord] | None = None
 
 
 def read_samples(path: Path) -> list[Sample]:
-    samples: list[Sample] = []
+    return list(stream_samples(path))
+
+
+def stream_samples(path: Path) -> Iterator[Sample]:
     line_of: dict[str, int] = {}
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if not line.strip():
-            continue
-        try:
-            sample = _parse(line, path.absolute().parent, default_id=f"{path.stem}_{len(samples) + 1}")
+    for number, fields in read_json_lines(path):
+        with located(f"{path}, line {number}"):
+            sample = _parse(fields, path.absolute().parent, default_id=f"{path.stem}_{len(line_of) + 1}")
             if line_of.setdefault(sample.task.id, number) != number:
                 raise UserError(f"the id {sample.task.id} is already on line {line_of[sample.task.id]}")
-        except UserError as error:
-            raise UserError(f"{path}, line {number}: {error}") from error
-        samples.append(sample)
-    if not samples:
+        yield sample
+    if not line_of:
         raise UserError(f"{path} holds no samples")
-    return samples
 
 
 def write_samples(path: Path, samples: Iterable[Sample]) -> None:
     write_json_lines(path, (_dump(sample, path.parent.resolve()) for sample in samples))
 
 
-def _parse(line: str, folder: Path, default_id: str) -> Sample:
-    if len(line) > MAX_LINE_CHARACTERS:
-        raise UserError(f"{len(line):,} characters, past the limit of {MAX_LINE_CHARACTERS:,} a line")
-    try:
-        fields = json.loads(line)
-    except json.JSONDecodeError as error:
-        raise UserError(f"not one JSON object ({error.msg} at column {error.colno})") from error
-    if not isinstance(fields, dict):
-        raise UserError("not one JSON object")
+def _parse(fields: dict[str, Any], folder: Path, default_id: str) -> Sample:
     record = validated(_SampleRecord, {key.strip().lower(): value for key, value in fields.items()})
     video = (folder / Path(record.video).expanduser()).resolve()
     choices = tuple(record.choices or ())
@@ -81,20 +72,33 @@ def _parse(line: str, folder: Path, default_id: str) -> Sample:
     if task.kind == "find":
         if not all(track.boxes for track in evidence):
             raise UserError("the evidence of a find task is its targets, so each needs boxes")
-        if (normalise(record.answer) == NO_TARGET) == bool(evidence):
+        if record.answer != UNLABELLED and (normalise(record.answer) == NO_TARGET) == bool(evidence):
             raise UserError(f'a find task has either targets under evidence or the answer "{NO_TARGET}"')
-    answer = resolve_choice(record.answer, choices) if choices else record.answer
-    return Sample(task, answer, evidence, distractors, record.category)
+    sample = Sample(
+        task,
+        record.answer,
+        evidence,
+        distractors,
+        record.category,
+        tuple(record.tags or ()),
+        record.source,
+        record.written_by,
+    )
+    return with_choice(sample, resolve_choice(record.answer, choices)) if choices else sample
 
 
-def resolve_choice(answer: str, choices: tuple[str, ...]) -> str:
-    """The text of the choice that a label names. Here text wins over a letter, since we write labels as text."""
-    if answer in choices:
-        return answer
-    index = parse_choice(answer, choices)
+def resolve_choice(answer: str, choices: tuple[str, ...]) -> int:
+    """The choice that a label names. Here text wins over a letter, since we write labels as text."""
+    index = choices.index(answer) if answer in choices else parse_choice(answer, choices)
     if index is None:
         raise UserError(f"the answer {answer!r} is neither the text nor the letter of a choice")
-    return choices[index]
+    return index
+
+
+def with_choice(sample: Sample, index: int) -> Sample:
+    """The sample, with that choice as its answer."""
+    choices = sample.task.choices
+    return replace(sample, answer=choices[index], choice=None if choices.index(choices[index]) == index else index)
 
 
 def _parse_track(record: _TrackRecord) -> Track:
@@ -120,8 +124,11 @@ def _dump(sample: Sample, folder: Path) -> dict[str, Any]:
         "kind": task.kind,
         "question": task.question,
         "choices": task.choices,
-        "answer": sample.answer,
+        "answer": sample.answer if sample.choice is None else f"({LETTERS[sample.choice]})",
         "category": sample.category,
+        "tags": sample.tags,
+        "source": sample.source,
+        "written_by": sample.written_by,
         "evidence": [_dump_track(track) for track in sample.evidence],
         "distractors": [_dump_track(track) for track in sample.distractors],
     }

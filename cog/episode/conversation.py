@@ -14,7 +14,7 @@ Message = list[str | Picture]
 def prompt(trajectory: Trajectory, grid: Size) -> Message:
     """The frames come before the question, so that all questions about a video share them."""
     task, message = trajectory.task, Message()
-    if not _is_direct(trajectory):
+    if not is_direct(trajectory):
         message.append(
             f'Think briefly, then either zoom in with "Look at frame N: label [x1,y1,x2,y2]" on a {grid[0]}x{grid[1]} '
             'grid, or end with "Answer: ...".'
@@ -24,7 +24,10 @@ def prompt(trajectory: Trajectory, grid: Size) -> Message:
         message += [f"\n{round(seconds, 2):g}s, frame {frame + 1}", trajectory.picture(frame)]
     lines = [f'Find, by object number or "{NO_TARGET}": {task.question}' if task.kind == "find" else task.question]
     lines += [f"{letter}. {choice}" for letter, choice in zip(LETTERS, task.choices, strict=False)]
-    if _is_direct(trajectory):
+    if is_direct(trajectory) and trajectory.rules.think:
+        form = "the letter of the right choice" if task.choices else "a few words"
+        lines.append(f'Think step by step, then end with "Answer:" and {form}.')
+    elif is_direct(trajectory):
         lines.append("Reply with the letter of the right choice." if task.choices else "Reply in a few words.")
     return [*message, "".join(f"\n{line}" for line in lines)]
 
@@ -41,8 +44,9 @@ def observation(trajectory: Trajectory) -> Message:
 
 def read_reply(trajectory: Trajectory, text: str, grid: Size) -> Action:
     action = grammar.parse(text, grid)
-    return Answer(text.strip()) if _is_direct(trajectory) and isinstance(action, Malformed) else action
+    return Answer(text.strip()) if is_direct(trajectory) and isinstance(action, Malformed) else action
 
 
-def _is_direct(trajectory: Trajectory) -> bool:
+def is_direct(trajectory: Trajectory) -> bool:
+    """Whether the task is answered without glimpses. A find task has no such form."""
     return trajectory.rules.max_glimpses == 0 and trajectory.task.kind == "question"

@@ -9,13 +9,14 @@ from cog.episode.trajectory import Trajectory
 
 def describe(end: Trajectory) -> dict[str, Any]:
     record: dict[str, Any] = {"answer": end.answer, "glimpses": describe_glimpses(end)}
+    record["spans"] = [list(end.overview.share(frame)) for frame in sorted({look.frame for look in end.glimpses})]
     last = end.actions[-1]
     if isinstance(last, Malformed):
         record |= {"fault": last.reason, "reply": last.text}
     elif isinstance(last, Answer):
         record["thought"] = last.thought
-    if end.answer in end.task.choices:
-        record["choice"] = LETTERS[end.task.choices.index(end.answer)]
+    if end.choice is not None:
+        record["choice"] = LETTERS[end.choice]
     if end.task.kind == "find":
         record["targets"] = describe_targets(end)
     return record

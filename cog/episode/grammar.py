@@ -40,10 +40,9 @@ def render_box(box: Box, grid: Size) -> str:
 
 def parse(text: str, grid: Size) -> Action:
     """Read the last action in a turn, so that a withdrawn one does not count."""
-    markers = [*_GLIMPSE_MARKER.finditer(text), *ANSWER_MARKER.finditer(text)]
-    if not markers:
+    marker = _last_marker(text)
+    if not marker:
         return Malformed("no action", text)
-    marker = max(markers, key=re.Match.start)
     thought, rest = text[: marker.start()].strip(), text[marker.end() :].strip()
     if marker.re is ANSWER_MARKER:
         return Answer(rest, thought)
@@ -57,6 +56,16 @@ def parse(text: str, grid: Size) -> Action:
         boxes.append(Box.from_grid([float(corner) for corner in match.groups()[1:]], grid))
         rest = rest[match.end() :]
     return Glimpse(int(marker[1]) - 1, tuple(boxes), tuple(labels), thought)
+
+
+def last_glimpse_marker(text: str) -> re.Match[str] | None:
+    """Where a turn's boxes begin, if its last action is a glimpse. The first group is the frame's number."""
+    marker = _last_marker(text)
+    return marker if marker and marker.re is _GLIMPSE_MARKER else None
+
+
+def _last_marker(text: str) -> re.Match[str] | None:
+    return max([*_GLIMPSE_MARKER.finditer(text), *ANSWER_MARKER.finditer(text)], key=re.Match.start, default=None)
 
 
 def _plain_label(label: str) -> str:

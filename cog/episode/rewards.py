@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -37,12 +38,35 @@ def reward(sample: Sample, trajectory: Trajectory, alpha: float) -> Reward:
         right = normalise(trajectory.answer) == normalise(sample.answer)
     if not evidence:
         return Reward(float(right), None, float(right))
-    looks = trajectory.sightings
-    if not any(track.boxes for track in sample.evidence):
-        # Labels that say only when cannot fault a glimpse for boxing several things.
-        looks = [Sighting(glimpse.frame, glimpse.boxes[0], "") for glimpse in trajectory.glimpses]
+    looks = _looks(sample, trajectory)
     f1 = 2 * _best_matching(overlaps(looks, evidence)) / (len(looks) + len(evidence))
     return Reward(float(right), f1, right + alpha * f1)
+
+
+class Coverage(NamedTuple):
+    """How much of a sample's evidence a trajectory has glimpsed, counting a box as a hit or a miss."""
+
+    looks: int
+    hits: int
+    ahead: int
+    """Pieces that were not hit, and that a later glimpse still could."""
+    pieces: int
+
+
+def coverage(sample: Sample, trajectory: Trajectory) -> Coverage:
+    evidence, looks = views(sample.evidence, trajectory.overview.seconds), _looks(sample, trajectory)
+    matches = overlaps(looks, evidence) >= MATCH_IOU
+    missed = [piece for piece, column in zip(evidence, matches.T, strict=True) if not column.any()]
+    can_look = not trajectory.done and not trajectory.must_answer
+    ahead = sum(max(piece, default=-1) >= trajectory.earliest_frame for piece in missed) if can_look else 0
+    return Coverage(len(looks), round(_best_matching(matches)), ahead, len(evidence))
+
+
+def _looks(sample: Sample, trajectory: Trajectory) -> list[Sighting]:
+    if any(track.boxes for track in sample.evidence):
+        return trajectory.sightings
+    # Labels that say only when cannot fault a glimpse for boxing several things.
+    return [Sighting(glimpse.frame, glimpse.boxes[0], "") for glimpse in trajectory.glimpses]
 
 
 def views(tracks: Sequence[Track], seconds: Sequence[float]) -> list[Views]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Literal, Self
 
-from cog.errors import UserError
+from cog.errors import UserError, located
 from cog.video.boxes import Box
 from cog.video.decode import Video, open_video
 
@@ -15,6 +15,8 @@ Kind = Literal["question", "find"]
 Span = tuple[float, float]
 
 LETTERS = ascii_uppercase
+UNLABELLED = "unknown"
+"""The answer to a find task whose masks are not published."""
 TIME_TOLERANCE = 1e-3
 """Seconds in a file are rounded; a frame's true time is not."""
 
@@ -47,10 +49,8 @@ class Task:
         return cls(path.name, path, text.strip(), tuple(str(choice).strip() for choice in choices or ()), kind)
 
     def open(self) -> Video:
-        try:
+        with located(f"sample {self.id}"):
             return open_video(self.video, self.fps)
-        except UserError as error:
-            raise UserError(f"sample {self.id}: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,22 @@ class Sample:
     evidence: tuple[Track, ...] = ()
     distractors: tuple[Track, ...] = ()
     category: str | None = None
+    tags: tuple[str, ...] = ()
+    """Further groups that scores are given for, beside the category."""
+    source: str | None = None
+    """The data set. A benchmark's name brings its own metrics."""
+    written_by: str | None = None
+    """The rule or model that wrote the question, where the data set did not."""
+    choice: int | None = None
+    """Which choice is right, where an earlier one has the same text."""
+
+    @property
+    def answer_index(self) -> int:
+        return self.task.choices.index(self.answer) if self.choice is None else self.choice
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.task.kind != "find" or bool(self.evidence) or self.answer != UNLABELLED
 
 
 def distance(span: Span, seconds: float) -> float:

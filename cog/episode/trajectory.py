@@ -105,8 +105,12 @@ class Trajectory:
         last = self.turns[-1].action if self.turns else None
         if not isinstance(last, Answer):
             return None
-        choice = parse_choice(last.text, self.task.choices) if self.task.choices else None
-        return last.text if choice is None else self.task.choices[choice]
+        return last.text if self.choice is None else self.task.choices[self.choice]
+
+    @property
+    def choice(self) -> int | None:
+        last = self.turns[-1].action if self.turns else None
+        return parse_choice(last.text, self.task.choices) if isinstance(last, Answer) and self.task.choices else None
 
     @property
     def targets(self) -> list[Sighting]:

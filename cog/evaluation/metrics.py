@@ -1,16 +1,68 @@
-"""Percentages over scored predictions."""
+"""Percentages and their error bars, over records that hold a sample's `id`, `video`, `groups` and `scores`."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 
-def summarise(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """A prediction without a readable answer is wrong, is counted under `malformed`, and stays in the denominator."""
-    evidence = [record["evidence"] for record in records if record["evidence"] is not None]
+from cog.errors import UserError, some_of
+from cog.journal import Record
+
+RESAMPLES = 2000
+
+Interval = list[float] | None
+
+
+def means(records: Sequence[Record]) -> dict[str, float]:
+    """Each score over the records that have it."""
+    names = dict.fromkeys(name for record in records for name in record["scores"])
+    return {name: 100 * fmean(r["scores"][name] for r in records if name in r["scores"]) for name in names}
+
+
+def intervals(records: Sequence[Record]) -> dict[str, Interval]:
+    """95% bootstrap intervals. Questions about one video err together, so whole videos are resampled."""
+    names, row_of = list(means(records)), dict[str, int]()
+    rows = [row_of.setdefault(record["video"], len(row_of)) for record in records]
+    if len(row_of) < 2:
+        return dict.fromkeys(names)
+    scores = np.array([[record["scores"].get(name, np.nan) for name in names] for record in records])
+    by_video = np.zeros((len(row_of), 2 * len(names)))
+    np.add.at(by_video, rows, np.hstack([np.nan_to_num(scores), ~np.isnan(scores)]))
+    rng, videos = np.random.default_rng(0), len(row_of)
+    drawn = np.array(
+        [np.bincount(rng.integers(videos, size=videos), minlength=videos) @ by_video for _ in range(RESAMPLES)]
+    )
+    totals, counts = np.hsplit(drawn, 2)
+    resampled = 100 * totals / np.where(counts > 0, counts, np.nan)
+    return dict(zip(names, np.nanpercentile(resampled, [2.5, 97.5], axis=0).T.tolist(), strict=True))
+
+
+def summarise(records: Sequence[Record]) -> dict[str, Any]:
+    groups = defaultdict(list)
+    for record in records:
+        for group in record["groups"]:
+            groups[group].append(record)
     return {
-        "accuracy": 100 * fmean(record["right"] for record in records),
-        "evidence": 100 * fmean(evidence) if evidence else None,
+        "metrics": means(records),
         "count": len(records),
-        "malformed": sum(record["answer"] is None for record in records),
+        "intervals": intervals(records),
+        "groups": {name: {**means(members), "count": len(members)} for name, members in sorted(groups.items())},
     }
+
+
+def compare(first: Sequence[Record], second: Sequence[Record]) -> dict[str, Any]:
+    """The second minus the first. Both met the same samples, so the interval is of their paired differences."""
+    before = {record["id"]: record for record in first}
+    if unpaired := sorted(before.keys() ^ {record["id"] for record in second}):
+        raise UserError(f"{len(unpaired)} samples are in only one of the two: {some_of(unpaired)}")
+    if other := [record["id"] for record in second if record["video"] != before[record["id"]]["video"]]:
+        raise UserError(f"the two have other videos under the same ids: {some_of(other)}")
+    differences = [
+        record | {"scores": {k: v - earlier[k] for k, v in record["scores"].items() if k in earlier}}
+        for record in second
+        for earlier in [before[record["id"]]["scores"]]
+    ]
+    result = {"first": means(first), "second": means(second), "difference": means(differences)}
+    return result | {"intervals": intervals(differences), "count": len(differences)}

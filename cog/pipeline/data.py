@@ -2,74 +2,108 @@
 
 import logging
 import random
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from cog.datasets.prepare import missing_videos
-from cog.datasets.samples_file import read_samples
+from cog.datasets.published import only
+from cog.datasets.samples_file import stream_samples
 from cog.datasets.synthetic import draw_world
 from cog.episode.samples import Sample
 from cog.errors import UserError, some_of
-from cog.files import digest
+from cog.files import digest, digest_each
 from cog.pipeline.stage import Stage
 from cog.settings import Recipe
+from cog.spool import Spool
+from cog.video.decode import digest_video
 
 log = logging.getLogger(__name__)
 
+Samples = Sequence[Sample]
 
-def load_split(recipe: Recipe, folder: Path, training: bool) -> tuple[list[Sample], list[Sample]]:
+
+def load_split(recipe: Recipe, training: bool, shared: Path | None = None) -> tuple[Samples, Samples]:
     """Training and held-out samples. Where nothing is trained, nothing needs holding out, and all are scored."""
     if recipe.world and not recipe.samples:
-        _draw(recipe, folder)
-        return _read(folder / "train.jsonl"), _read(recipe.eval_samples or folder / "test.jsonl")
-    if recipe.eval_samples and not training:
-        return [], _read(recipe.eval_samples)
+        folder = _draw(recipe, shared)
+        return _read(folder / "train.jsonl"), _read(recipe.eval_samples or folder / "test.jsonl", recipe.ids)
+    if not training and (path := recipe.eval_samples or recipe.samples):
+        return [], _read(path, recipe.ids)
     if not recipe.samples:
         raise UserError("no samples: give --samples FILE, which `glimpse prepare` can write")
     samples = _read(recipe.samples)
-    if recipe.eval_samples:
-        held_out = _read(recipe.eval_samples)
-        if shared := sorted({s.task.video for s in samples} & {s.task.video for s in held_out}):
-            log.warning("%d videos of eval_samples are also trained on: %s", len(shared), some_of(shared))
-        return samples, held_out
-    return split_by_video(samples, recipe.holdout, recipe.seed) if training else ([], samples)
+    if not recipe.eval_samples:
+        trained, held_out = split_by_video(samples, recipe.holdout, recipe.seed)
+        return trained, Spool(_listed(held_out, recipe.ids)) if recipe.ids else held_out
+    held_out = _read(recipe.eval_samples, recipe.ids)
+    videos = _videos(held_out)
+    if both := [video for video in _videos(samples) if video in videos]:
+        log.warning("%d videos of eval_samples are also trained on: %s", len(both), some_of(both))
+    return samples, held_out
 
 
-def split_by_video(samples: Sequence[Sample], holdout: float, seed: int) -> tuple[list[Sample], list[Sample]]:
-    videos = list(dict.fromkeys(sample.task.video for sample in samples))
+def split_by_video(samples: Samples, holdout: float, seed: int) -> tuple[Samples, Samples]:
+    videos = list(_videos(samples))
     if len(videos) < 2:
         raise UserError("all samples are of one video, so none can be held out: give --eval_samples FILE")
     count = min(max(round(holdout * len(videos)), 1), len(videos) - 1)
     held = set(random.Random(seed).sample(videos, count))
-    return [s for s in samples if s.task.video not in held], [s for s in samples if s.task.video in held]
+    return (
+        Spool(sample for sample in samples if str(sample.task.video) not in held),
+        Spool(sample for sample in samples if str(sample.task.video) in held),
+    )
 
 
-def fingerprint(samples: Sequence[Sample]) -> str:
+def fingerprint(samples: Iterable[Sample]) -> str:
     """Of what the samples say and what their videos hold, so that moving the data changes nothing."""
-    return digest([_content(sample) for sample in samples])
+    return digest_each(map(_content, samples))
 
 
-def _content(sample: Sample) -> str:
-    task = sample.task
-    tracks = [vars(track) for track in (*sample.evidence, *sample.distractors)]
-    return digest([asdict(task) | {"video": task.open().digest}, sample.answer, len(sample.evidence), tracks])
+def _content(sample: Sample) -> dict[str, Any]:
+    tracks = {name: list(map(vars, getattr(sample, name))) for name in ("evidence", "distractors")}
+    return vars(sample) | tracks | {"task": vars(sample.task) | {"video": digest_video(sample.task.video)}}
 
 
-def _read(path: Path) -> list[Sample]:
-    samples = read_samples(path)
-    if missing := missing_videos(samples):
-        raise UserError(f"{path}: {len(missing)} videos are missing: {some_of(missing)}")
+def _videos(samples: Iterable[Sample]) -> dict[str, None]:
+    return dict.fromkeys(str(sample.task.video) for sample in samples)
+
+
+def _listed(samples: Iterable[Sample], ids: Path | None) -> Iterator[Sample]:
+    return only(((sample.task.id, sample) for sample in samples), ids)
+
+
+def _read(path: Path, ids: Path | None = None) -> Samples:
+    missing: dict[Path, None] = {}
+
+    def checked(sample: Sample) -> Sample:
+        if not sample.is_labelled:
+            raise UserError(
+                f"{path}: {sample.task.id} has no labels to train on or score; `glimpse segment` needs none"
+            )
+        if not sample.task.video.exists():
+            missing[sample.task.video] = None
+        return sample
+
+    samples = Spool(map(checked, _listed(stream_samples(path), ids)))
+    if missing:
+        raise UserError(f"{path}: {len(missing)} videos are missing: {some_of(list(missing))}")
     return samples
 
 
-def _draw(recipe: Recipe, folder: Path) -> None:
+def _draw(recipe: Recipe, shared: Path | None) -> Path:
+    """Return the folder that holds the world: the run's own, or one that the runs of a study share."""
+    world = recipe.world
+    assert world
+    seed = recipe.seed if world.seed is None else world.seed
+    settings = {"world": world.model_dump(), "seed": seed}
+    folder = shared / f"world-{digest(settings)[:8]}" if shared else recipe.require_output_dir()
+
     def work(_: Path) -> dict[str, int]:
-        assert recipe.world
-        draw_world(recipe.world, recipe.seed, folder)
+        draw_world(world, seed, folder)
         return {}
 
-    stage = Stage(folder / "world", recipe.model_dump(mode="json", include={"world", "seed"}))
+    stage = Stage(folder / "world", settings)
     if any(folder.glob("*.jsonl")) and not stage.folder.exists():
         raise UserError(f"{folder} holds samples files, which the synthetic world could replace: use another folder")
     stage.run_on_main(work)
+    return folder

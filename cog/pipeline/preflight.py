@@ -13,14 +13,15 @@ from cog.settings import Recipe
 from cog.training.arguments import trainer_config
 
 
-def check_training(recipe: Recipe, model: str, stages: Sequence[str], samples: Sequence[Sample]) -> None:
+def check_training(recipe: Recipe, model: str, stages: Sequence[str], *splits: Sequence[Sample]) -> None:
     """The trainers' fields suit the launcher, the model is one we know, each video opens, and each episode fits."""
     for stage in stages:
         trainer_config(stage, recipe, recipe.require_output_dir() / stage)
     chat = Chat(load_backbone(model, dtype=None), recipe.max_tokens)
 
     def check_lengths() -> None:
-        for sample in tqdm(ranks.share(samples), "checking", unit="sample", delay=2):
-            chat.cue(Trajectory.start(sample.task, recipe.rules))
+        for samples in splits:
+            for position in tqdm(ranks.share(range(len(samples))), "checking", unit="sample", delay=2):
+                chat.cue(Trajectory.start(samples[position].task, recipe.rules))
 
     ranks.together(check_lengths)

@@ -10,19 +10,38 @@ import yaml
 from cog.errors import UserError, validated
 from cog.files import read_text
 from cog.policies.checkpoint import read_training
-from cog.settings import Recipe
+from cog.settings import SCRIPTED, TEACHER, Recipe
 
 SHIPPED = Path(str(files("cog") / "recipes"))
+DEMO_STUDY = "demo-hard"
 RECIPE_FILE = "recipe.yaml"
 TRAINED_STAGES = ("sft", "grpo")
 
 
 def load_recipe(
-    config: str | Path | None, overrides: Mapping[str, Any], trainers: Sequence[str] = TRAINED_STAGES
+    config: str | Path | None,
+    overrides: Mapping[str, Any],
+    trainers: Sequence[str] = TRAINED_STAGES,
+    demo: bool = False,
 ) -> Recipe:
-    """`overrides` has dotted keys. A bare `trainer.` key among them goes to the stages in `trainers`."""
-    settings = _overlay(_read(config) if config else {}, _for_stages(overrides, trainers))
-    if settings.get("model"):
+    """`overrides` has dotted keys. A bare `trainer.` key among them goes to the stages in `trainers`.
+
+    With `demo`, the file extends the hard synthetic world in place of its own parent, and its `demo` section applies.
+    """
+    return _resolve(_overlay(_read(config, demo=demo) if config else {}, _for_stages(overrides, trainers)))
+
+
+def vary(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
+    given = dict(flatten(recipe.model_dump(mode="json", exclude_unset=True)))
+    return _resolve(_overlay(given, _for_stages(changes, TRAINED_STAGES)))
+
+
+def _resolve(settings: dict[str, Any]) -> Recipe:
+    if Path(teacher := str(settings.get("teacher.model"))).expanduser().is_dir() and not settings.get(
+        "teacher.base_url"
+    ):
+        settings["teacher.model"] = teacher if teacher == SCRIPTED else resolve_model(teacher)
+    if settings.get("model") and settings["model"] != TEACHER:
         settings["model"] = resolve_model(str(settings["model"]))
         if training := read_training(settings["model"]):
             settings = training.rules.model_dump() | settings
@@ -33,6 +52,10 @@ def load_recipe(
 
             fields.update(checked_fields(stage, fields))
     return recipe
+
+
+def shipped_recipes() -> list[Path]:
+    return sorted([*SHIPPED.glob("*.yaml"), *SHIPPED.glob("ablations/*.yaml")])
 
 
 def dump_recipe(recipe: Recipe) -> str:
@@ -83,18 +106,21 @@ class _StrictLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _read(config: str | Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any]:
+def _read(config: str | Path, extended_by: tuple[Path, ...] = (), demo: bool = False) -> dict[str, Any]:
     """A recipe's flat settings, over those of the recipe that it `extends`."""
     folder = extended_by[-1].parent if extended_by else Path()
     path = next((path for path in (folder / config, SHIPPED / f"{config}.yaml") if path.is_file()), None)
     if path is None:
-        shipped = ", ".join(sorted(path.stem for path in SHIPPED.glob("*.yaml")))
+        shipped = ", ".join(sorted(str(path.relative_to(SHIPPED).with_suffix("")) for path in shipped_recipes()))
         raise UserError(f"{config} is neither a file nor a shipped recipe ({shipped})")
     if path.resolve() in extended_by:
         raise UserError(f"{path} extends itself")
     settings = parse_yaml(read_text(path), path)
     if not isinstance(settings, dict):
         raise UserError(f"{path} is not a recipe: it should hold lines such as `num_frames: 8`")
+    small = settings.pop("demo", None) or {}
+    if demo:
+        settings |= {"extends": DEMO_STUDY} | small
     below = _read(str(parent), (*extended_by, path.resolve())) if (parent := settings.pop("extends", None)) else {}
     return _overlay(below, _for_stages(settings, TRAINED_STAGES))
 

@@ -8,60 +8,112 @@ from typing import Any
 
 from tqdm import tqdm
 
+from cog.concurrency import ahead
 from cog.episode.actions import Action, load_action
 from cog.episode.rewards import views
-from cog.episode.rollout import Policy
 from cog.episode.samples import Sample
-from cog.episode.trajectory import Trajectory
-from cog.errors import some_of
-from cog.files import digest, read_record, write_record
+from cog.errors import BudgetSpent, SampleError, UserError, some_of
+from cog.files import file_for, read_record, write_record
+from cog.journal import Record
+from cog.pipeline.teachers import Lesson, open_teacher
+from cog.policies.dialogue import CUT_OFF, REFUSAL
 from cog.policies.scripted import ScriptedTeacher
 from cog.search.harvest import search_sample
-from cog.settings import SCRIPTED, Recipe
+from cog.settings import Recipe
 
 log = logging.getLogger(__name__)
 
+TOKENS = ("prompt_tokens", "cached_tokens", "completion_tokens")
+LEAD = 16
+"""Questions begun per thread, so that one slow question does not leave the others idle."""
+
 
 def run_search(recipe: Recipe, samples: Sequence[Sample], folder: Path) -> dict[str, Any]:
-    teacher_for = _teachers(recipe, samples)
-    unseen = [sample.task.id for sample in samples if _has_unseen_evidence(sample, recipe)]
-    if unseen:
-        log.warning("no overview frame shows some evidence of %s: raise num_frames", some_of(unseen))
-    totals: Counter[str] = Counter()
-    rejected: Counter[str] = Counter()
-    for sample in tqdm(samples, "search", unit="sample"):
-        path = _tree_path(folder, sample)
-        if not path.exists():
-            harvest = search_sample(sample, teacher_for(sample), recipe.rules, recipe.search, recipe.alpha)
-            write_record(path, {"id": sample.task.id, "teacher": recipe.teacher.model, **harvest.to_dict()})
-        record = read_record(path)
-        totals.update(samples=1, solved=int(bool(record["paths"])), paths=len(record["paths"]), calls=record["calls"])
-        rejected.update(record["rejected"])
-    return {**totals, "rejected": dict(rejected), "unseen_evidence": len(unseen)}
+    """A sample that a fault or the budget leaves without a tree is `unfinished`, and the next run takes it up."""
+    if recipe.teacher.kind == "scripted":
+        for sample in samples:  # one that it cannot teach is refused before any work
+            ScriptedTeacher(sample, 0, 0)
+    threads = recipe.teacher.concurrency if recipe.teacher.kind == "endpoint" else 1
+    summary = _Summary(len(samples))
+    with open_teacher(recipe) as lesson_for, tqdm(desc="search", total=len(samples), unit="sample") as bar:
+        for record in ahead(
+            lambda sample: _search(sample, lesson_for, recipe, folder), samples, threads, LEAD * threads
+        ):
+            summary.add(record)
+            bar.set_postfix(solved=summary.counts["solved"], calls=summary.counts["calls"], refresh=False)
+            bar.update()
+    return summary.result(recipe.search.accept_unfinished)
 
 
 def harvested_paths(folder: Path, sample: Sample) -> list[list[Action]]:
-    return [list(map(load_action, path["actions"])) for path in read_record(_tree_path(folder, sample))["paths"]]
+    path = tree_path(folder, sample)
+    return [list(map(load_action, kept["actions"])) for kept in read_record(path)["paths"]] if path.exists() else []
 
 
-def _tree_path(folder: Path, sample: Sample) -> Path:
-    """Named by a hash, since an id may hold anything."""
-    return folder / "trees" / f"{digest(sample.task.id)}.json"
+def tree_path(folder: Path, sample: Sample) -> Path:
+    return file_for(folder / "trees", sample.task.id, ".json")
 
 
-def _teachers(recipe: Recipe, samples: Sequence[Sample]) -> Callable[[Sample], Policy]:
-    if recipe.teacher.model == SCRIPTED:
-        # Built up front, so that a sample it cannot teach is refused before any work.
-        teachers = {
-            sample.task.id: ScriptedTeacher(sample, recipe.teacher.error_rate, recipe.seed) for sample in samples
+def _search(sample: Sample, lesson_for: Callable[[Sample], Lesson], recipe: Recipe, folder: Path) -> Record:
+    path, lesson = tree_path(folder, sample), None
+    if path.exists():
+        return read_record(path)
+    try:
+        lesson = lesson_for(sample)
+        harvest = search_sample(sample, lesson.teacher, recipe, lesson.objects)
+    except (SampleError, BudgetSpent) as error:
+        usage = lesson.usage if lesson else Counter()
+        return {"id": sample.task.id, "error": error, "calls": usage["calls"], "tokens": {k: usage[k] for k in TOKENS}}
+    record = {
+        "id": sample.task.id,
+        "teacher": recipe.teacher.model,
+        "strategy": recipe.search.strategy,
+        "shows_evidence": all(views(sample.evidence, harvest.tree.state.overview.seconds)),
+        "tokens": {name: lesson.usage[name] for name in TOKENS},
+        **harvest.to_dict(),
+    }
+    write_record(path, record)
+    return record
+
+
+class _Summary:
+    def __init__(self, samples: int) -> None:
+        self.counts = Counter(dict.fromkeys(("searched", "solved", "grounded", "paths", "calls", *TOKENS), 0))
+        self.samples, self.rejected = samples, Counter[str]()
+        self.unseen: list[str] = []
+        self.failed: list[str] = []
+        self.errors: dict[type, UserError] = {}
+
+    def add(self, record: Record) -> None:
+        self.counts.update(record["tokens"], calls=record["calls"])
+        if error := record.get("error"):
+            self.errors.setdefault(type(error), error)
+            self.failed += [record["id"]] * isinstance(error, SampleError)
+            return
+        paths = len(record["paths"])
+        self.counts.update(searched=1, solved=int(paths > 0), grounded=int(record["grounded"]), paths=paths)
+        self.rejected.update(record["rejected"])
+        self.unseen += [record["id"]] * (not record["shows_evidence"])
+
+    def result(self, accept_unfinished: bool) -> dict[str, Any]:
+        searched, rejected = self.counts["searched"], self.rejected
+        if self.unseen:
+            log.warning("no overview frame shows some evidence of %s: raise num_frames", some_of(self.unseen))
+        if self.failed and not searched:
+            raise UserError(f"no sample could be searched: {self.errors[SampleError]}")
+        if self.failed:
+            log.warning("%d samples failed (%s): %s", len(self.failed), some_of(self.failed), self.errors[SampleError])
+        if BudgetSpent in self.errors:
+            log.warning("stopped after %d of %d samples: %s", searched, self.samples, self.errors[BudgetSpent])
+        return {
+            "samples": self.samples,
+            **self.counts,
+            "solved_share": 100 * self.counts["solved"] / max(searched, 1),
+            "refusals": rejected[REFUSAL],
+            "cut_off": rejected[CUT_OFF],
+            "malformed": rejected.total() - rejected[REFUSAL] - rejected[CUT_OFF],
+            "rejected": dict(rejected),
+            "unseen_evidence": len(self.unseen),
+            "failed": len(self.failed),
+            "left_out" if accept_unfinished else "unfinished": self.samples - searched,
         }
-        return lambda sample: teachers[sample.task.id]
-    from cog.policies.endpoint import Endpoint, EndpointTeacher  # the SDK is slow to import
-
-    endpoint = Endpoint(recipe.teacher)
-    # Without distractors, a list of the tracked objects would be a list of the evidence.
-    return lambda sample: EndpointTeacher(endpoint, sample.evidence + sample.distractors if sample.distractors else ())
-
-
-def _has_unseen_evidence(sample: Sample, recipe: Recipe) -> bool:
-    return not all(views(sample.evidence, Trajectory.start(sample.task, recipe.rules).overview.seconds))

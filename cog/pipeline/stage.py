@@ -7,7 +7,7 @@ from typing import Any
 
 from cog import ranks
 from cog.errors import UserError, some_of
-from cog.files import read_record, write_record
+from cog.files import digest, link, read_record, write_record
 from cog.pipeline.recipes import flatten
 
 
@@ -44,12 +44,19 @@ class Stage:
     def run(self, work: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
         """Do the work unless it is done, and return its result. `work` resumes from whatever is in the folder.
 
-        Every rank does `work`. The main one decides, and keeps the records.
+        Every rank does `work`. The main one decides, and keeps the records. A result that counts samples as
+        `unfinished` is not kept, so the next run goes on with them.
         """
         if ranks.on_main(self._begin):
             result = work(self.folder)
+            if result.get("unfinished"):
+                return result
             ranks.on_main(lambda: write_record(self.folder / "result.json", result))
         return ranks.on_main(lambda: read_record(self.folder / "result.json"))
+
+    def share(self, store: Path) -> None:
+        """Make the folder a link into `store`, where every run with these settings finds the same work."""
+        link(self.folder, store / f"{self.folder.name}-{digest(self.settings)[:8]}")
 
     def run_on_main(self, work: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
         return self.run(lambda folder: ranks.on_main(lambda: work(folder)))

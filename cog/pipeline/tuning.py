@@ -54,7 +54,7 @@ def run_grpo(recipe: Recipe, sft_adapter: Path, samples: Sequence[Sample], folde
     if not hard:
         log.warning("the SFT model gets every training sample right, so GRPO has nothing to train on and is left out")
         return result
-    trainer = GlimpseGRPOTrainer(model, hard, recipe.rules, partial(reward, alpha=recipe.alpha), config)
+    trainer = GlimpseGRPOTrainer(model, hard, recipe.rules, partial(reward, alpha=recipe.grpo_alpha), config)
     return result | _train("grpo", trainer, recipe, folder)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cog.errors import validated
-from cog.files import read_record, write_record
+from cog.files import digest_files, read_record, write_record
 from cog.settings import Rules
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -32,3 +32,9 @@ def read_training(source: str | Path) -> Training | None:
 
 def write_training(folder: Path, training: Training) -> None:
     write_record(folder / GLIMPSE_SETTINGS, {"stage": training.stage, "rules": training.rules.model_dump()})
+
+
+def identify(source: str) -> str:
+    """A folder by its weights, since it can be moved or come to hold others. A Hub model by its name."""
+    weights = sorted(Path(source).glob("*.safetensors"))
+    return digest_files(weights) if weights else source

@@ -10,6 +10,9 @@ max_glimpses: 4  # ours
 teacher:
   model: gpt-4o  # paper; OpenAI retires it on 2027-01-14
 
+search:
+  detect: true  # paper; the choice of detector is ours
+
 lora:
   rank: 16  # ours
   alpha: 32  # ours

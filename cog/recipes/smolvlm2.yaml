@@ -7,6 +7,8 @@ crop_size: 256
 max_glimpses: 3
 max_turn_tokens: 96
 
+teacher: {model: scripted}
+
 trainer:
   activation_checkpointing: false
   tokens_per_pass: 2048

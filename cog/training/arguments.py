@@ -10,7 +10,7 @@ from trl import GRPOConfig, SFTConfig
 
 from cog import ranks
 from cog.errors import UserError, unknown_key
-from cog.policies.local.weights import choose_dtype
+from cog.policies.hardware import choose_dtype
 from cog.settings import Recipe
 from cog.training.engine import check_engine, is_launched_with
 
@@ -35,7 +35,7 @@ class GlimpseGRPOConfig(_Batching, GRPOConfig):
     pass
 
 
-CONFIGS = {"sft": GlimpseSFTConfig, "grpo": GlimpseGRPOConfig}
+CONFIGS: dict[str, Any] = {"sft": GlimpseSFTConfig, "grpo": GlimpseGRPOConfig}
 
 _SHARED_DEFAULTS = {"learning_rate": 1e-6, "save_steps": 100, "save_total_limit": 2}
 DEFAULTS: dict[str, dict[str, Any]] = {

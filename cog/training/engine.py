@@ -52,7 +52,7 @@ def keep_whole(backbone: Backbone) -> None:
     """Hide from ZeRO-3 the frozen parts that ranks call unequally often, since each call would wait for all ranks."""
     owners = dict.fromkeys(backbone.vision_names, backbone.model.model)
     for name, owner in (owners | {"lm_head": backbone.model, "embed_tokens": backbone.decoder}).items():
-        vars(owner)[name] = owner._modules.pop(name)
+        owner.__dict__[name] = owner._modules.pop(name)
 
 
 @contextmanager

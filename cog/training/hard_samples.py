@@ -14,6 +14,7 @@ from cog.journal import Record, journalled
 from cog.policies.local.model import LocalModel
 from cog.policies.local.sampler import sample_groups
 from cog.settings import Recipe
+from cog.video.decode import digest_video
 
 
 def select_hard(
@@ -26,7 +27,11 @@ def select_hard(
     """
     cap = math.ceil(round(recipe.grpo.hard_share * len(samples), 9))
     # Videos come in random order. A video's questions stay together, and so share one prefill.
-    order = sorted(samples, key=lambda sample: random.Random(f"{recipe.seed} {sample.task.open().digest}").random())
+    order = sorted(
+        samples, key=lambda sample: random.Random(f"{recipe.seed} {digest_video(sample.task.video)}").random()
+    )
+    if not recipe.grpo.only_hard:
+        return order[:cap], 0
     size = recipe.eval.batch_size
 
     def attempt(pending: list[Sample]) -> Iterator[Record]:

@@ -10,21 +10,22 @@ from pathlib import Path
 
 import av
 import numpy as np
+import xxhash
 from av.container import InputContainer
 from PIL import Image, ImageOps
 
-from cog.errors import UserError
+from cog.errors import SampleError
 from cog.files import digest_files
 from cog.video.boxes import Size
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}
 FOLDER_FPS = 1.0
 MAX_FRAME_PIXELS = 8192 * 8192
+REMEMBERED_VIDEOS = 1024
 
 
 class Video(ABC):
     path: Path
-    files: list[Path]
     seconds: np.ndarray
     """When each frame appears, counted from the first."""
 
@@ -39,7 +40,7 @@ class Video(ABC):
 
     @cached_property
     def digest(self) -> str:
-        return digest_files(self.files)
+        return digest_video(self.path)
 
     def index_at(self, seconds: float) -> int:
         """The frame that is showing at a moment."""
@@ -59,9 +60,23 @@ class FrameFolder(Video):
             yield index, frame
 
 
+class Still(Video):
+    """One image in memory, so that it can be shown wherever a frame can."""
+
+    def __init__(self, image: Image.Image) -> None:
+        self.image, self.path, self.seconds = image.convert("RGB"), Path(), np.zeros(1)
+
+    def read(self, indices: Iterable[int]) -> Iterator[tuple[int, Image.Image]]:
+        yield 0, self.image
+
+    @cached_property
+    def digest(self) -> str:
+        return f"{self.size} {xxhash.xxh3_128_hexdigest(self.image.tobytes())}"
+
+
 class VideoFile(Video):
     def __init__(self, path: Path) -> None:
-        self.path, self.files = path, [path]
+        self.path = path
         # Packets are counted, not decoded: that is quick, and headers lie about frame counts and rates.
         with self._open() as (container, stream):
             _check_pixels(path, (stream.codec_context.width, stream.codec_context.height))
@@ -73,17 +88,17 @@ class VideoFile(Video):
                 if packet.stream.index != stream.index or not packet.size or packet.is_discard:
                     continue
                 if packet.is_corrupt:
-                    raise UserError(f"{path} is cut off or damaged after {len(stamps)} frames")
+                    raise SampleError(f"{path} is cut off or damaged after {len(stamps)} frames")
                 if packet.pts is None:
-                    raise UserError(f"{path} has no timestamps: put the stream in a container such as MP4")
+                    raise SampleError(f"{path} has no timestamps: put the stream in a container such as MP4")
                 stamps.append(packet.pts)
                 if packet.is_keyframe:
                     keyframes.append(packet.pts)
             promised = _promised_seconds(container, stream)
             if end < promised - max(1.0, 0.02 * promised):
-                raise UserError(f"{path} is cut off: it ends at {end:.1f} s of the {promised:.1f} s in its header")
+                raise SampleError(f"{path} is cut off: it ends at {end:.1f} s of the {promised:.1f} s in its header")
             if not keyframes or stream.time_base is None:
-                raise UserError(f"{path} holds no frames")
+                raise SampleError(f"{path} holds no frames")
             # A recording can begin in mid-stream, and nothing before its first keyframe can be shown.
             self._keyframes = np.unique(keyframes)
             self._stamps = np.unique([stamp for stamp in stamps if stamp >= keyframes[0]])
@@ -120,7 +135,7 @@ class VideoFile(Video):
                     yield wanted.popleft(), _upright(frame, stream)
                 if not wanted:
                     return
-        raise UserError(f"{self.path} is cut off or damaged: frame {wanted[0]} cannot be decoded")
+        raise SampleError(f"{self.path} is cut off or damaged: frame {wanted[0]} cannot be decoded")
 
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
@@ -129,36 +144,49 @@ class VideoFile(Video):
             with av.open(f"file:{self.path}", container_options={"protocol_whitelist": "file"}) as container:
                 stream = container.streams.best("video")
                 if not isinstance(stream, av.VideoStream):
-                    raise UserError(f"{self.path} has no video stream")
+                    raise SampleError(f"{self.path} has no video stream")
                 yield container, stream
         except av.FFmpegError as error:
-            raise UserError(f"cannot decode {self.path}: {error.strerror}") from error
+            raise SampleError(f"cannot decode {self.path}: {error.strerror}") from error
 
 
 def open_video(path: Path, fps: float | None = None) -> Video:
     """`fps` times the frames of a folder; a file has its own timestamps."""
-    if path.is_dir():
-        files = list_frames(path)
-    elif path.is_file():
-        files = [path]
-    else:
-        raise UserError(f"no video file or folder of frames at {path}")
-    state = tuple((stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files))
-    return _open_unchanged(path.absolute(), fps or FOLDER_FPS, state)
+    return _open_unchanged(path.absolute(), fps or FOLDER_FPS, _state(path))
 
 
-@lru_cache(maxsize=1 << 16)
-def _open_unchanged(path: Path, fps: float, state: tuple[tuple[int, int], ...]) -> Video:
+def digest_video(path: Path) -> str:
+    """Of its bytes, which need not decode."""
+    return _digest_unchanged(path.absolute(), _state(path))
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir() and not path.is_file():
+        raise SampleError(f"no video file or folder of frames at {path}")
+    return list_frames(path) if path.is_dir() else [path]
+
+
+def _state(path: Path) -> int:
+    return hash(tuple((stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, _files(path))))
+
+
+@lru_cache(maxsize=16 * REMEMBERED_VIDEOS)
+def _digest_unchanged(path: Path, state: int) -> str:
+    return digest_files(_files(path))
+
+
+@lru_cache(maxsize=REMEMBERED_VIDEOS)
+def _open_unchanged(path: Path, fps: float, state: int) -> Video:
     return FrameFolder(path, fps) if path.is_dir() else VideoFile(path)
 
 
 def list_frames(folder: Path) -> list[Path]:
     """A folder's pictures, with 2.png before 10.png."""
     if not folder.is_dir():
-        raise UserError(f"no folder of frames at {folder}")
+        raise SampleError(f"no folder of frames at {folder}")
     frames = [path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and path.name[0] != "."]
     if not frames:
-        raise UserError(f"{folder} holds no frames ({', '.join(sorted(IMAGE_SUFFIXES))})")
+        raise SampleError(f"{folder} holds no frames ({', '.join(sorted(IMAGE_SUFFIXES))})")
     return sorted(frames, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name.lower()))
 
 
@@ -169,12 +197,12 @@ def open_image(path: Path) -> Iterator[Image.Image]:
             _check_pixels(path, image.size)
             yield image
     except (OSError, Image.DecompressionBombError) as error:
-        raise UserError(f"cannot decode {path}: {error}") from error
+        raise SampleError(f"cannot decode {path}: {error}") from error
 
 
 def _check_pixels(path: Path, size: Size) -> None:
     if size[0] * size[1] > MAX_FRAME_PIXELS:
-        raise UserError(f"{path} is {size[0]}x{size[1]}, past the limit of {MAX_FRAME_PIXELS:,} pixels a frame")
+        raise SampleError(f"{path} is {size[0]}x{size[1]}, past the limit of {MAX_FRAME_PIXELS:,} pixels a frame")
 
 
 def _promised_seconds(container: InputContainer, stream: av.VideoStream) -> float:

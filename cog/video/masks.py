@@ -1,13 +1,18 @@
-"""Label maps: PNGs in which each object has its own number."""
+"""Masks as data sets store them: label maps, in which each object has its own number, and COCO run lengths."""
 
+import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from pycocotools import mask as coco
 from scipy.ndimage import find_objects
 
 from cog.errors import UserError
 from cog.video.boxes import Box
-from cog.video.decode import open_image
+from cog.video.decode import MAX_FRAME_PIXELS, open_image
+
+Rle = dict[str, Any]
 
 
 def read_label_map(path: Path) -> np.ndarray:
@@ -22,6 +27,12 @@ def read_label_map(path: Path) -> np.ndarray:
     return labels
 
 
+def read_binary_mask(path: Path) -> np.ndarray:
+    """Whatever is not zero is the object."""
+    with open_image(path) as image:
+        return np.asarray(image if image.mode in ("P", "L", "1", "I;16") else image.convert("L")) != 0
+
+
 def object_boxes(labels: np.ndarray) -> dict[int, Box]:
     height, width = labels.shape
     return {
@@ -29,3 +40,33 @@ def object_boxes(labels: np.ndarray) -> dict[int, Box]:
         for number, found in enumerate(find_objects(labels), 1)
         if found
     }
+
+
+def decode_rle(rle: Rle) -> np.ndarray:
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # pycocotools's own, on NumPy 2
+            return np.ascontiguousarray(coco.decode(_checked(rle)), dtype=bool)
+    except ValueError as error:
+        raise UserError(f"a run-length mask is damaged: {error}") from error
+
+
+def encode_rle(mask: np.ndarray) -> Rle:
+    rle = coco.encode(np.asfortranarray(mask, dtype=np.uint8))
+    return {"size": list(mask.shape), "counts": rle["counts"].decode()}
+
+
+def rle_box(rle: Rle) -> Box | None:
+    """Read off the runs, without decoding them."""
+    rle = _checked(rle)
+    left, top, width, height = coco.toBbox(rle).tolist()
+    return Box.from_grid((left, top, left + width, top + height), rle["size"][::-1]) if width and height else None
+
+
+def _checked(rle: Rle) -> Any:
+    """The C code takes these on trust."""
+    match rle:
+        case {"size": [int() | float() as height, int() | float() as width], "counts": str(counts)} if (
+            height >= 1 and width >= 1 and height * width <= MAX_FRAME_PIXELS
+        ):
+            return {"size": [int(height), int(width)], "counts": counts}
+    raise UserError(f"not a compressed COCO run-length mask: {rle!s:.80}")

@@ -1,8 +1,10 @@
 """Frames and crops by reference. Nothing is decoded until `render`, so a cached picture costs no decoding."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,8 +13,9 @@ from PIL import Image
 
 from cog.errors import UserError
 from cog.files import atomically
-from cog.video.boxes import Box, Size
-from cog.video.decode import Video
+from cog.video.boxes import Box, Size, fit_area
+from cog.video.decode import Still, Video
+from cog.video.drawing import with_boxes
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,12 @@ class Picture:
     """It is shown at about this many pixels squared."""
     box: Box | None = None
     blank: bool = False
+    marks: tuple[Box, ...] = ()
+    """Boxes that are drawn on it, numbered from 1."""
+
+    @classmethod
+    def of(cls, image: Image.Image) -> Self:
+        return cls(Still(image), 0, round(math.sqrt(image.width * image.height)))
 
     @property
     def corners(self) -> tuple[int, int, int, int]:
@@ -34,9 +43,15 @@ class Picture:
         return right - left, bottom - top
 
     @property
+    def size(self) -> Size:
+        """Its size for a reader that takes any. A still image keeps the size that it was given."""
+        is_as_given = isinstance(self.video, Still) and not self.box
+        return self.source_size if is_as_given else fit_area(self.source_size, self.side)
+
+    @property
     def content(self) -> tuple[object, ...]:
         """Equal for equal pixels, wherever the video is kept."""
-        return () if self.blank else (self.video.digest, self.index, self.corners)
+        return () if self.blank else (self.video.digest, self.index, self.corners, *self.marks)
 
 
 @dataclass(frozen=True)
@@ -58,6 +73,12 @@ class Overview:
     @property
     def seconds(self) -> list[float]:
         return self.video.seconds[list(self.indices)].tolist()
+
+    def share(self, frame: int) -> tuple[float, float]:
+        """The span of the video that is nearer to this frame than to any other of the overview."""
+        seconds = self.seconds
+        edges = [0.0, *((before + after) / 2 for before, after in pairwise(seconds)), float(self.video.seconds[-1])]
+        return edges[frame], edges[frame + 1]
 
     def save(self, folder: Path) -> list[dict[str, Any]]:
         """Write each frame at full resolution, as a PNG named by its index in the video."""
@@ -84,4 +105,6 @@ def render(sizes: Mapping[Picture, Size]) -> Iterator[tuple[Picture, Image.Image
         for index, frame in video.read(by_index):
             for picture in by_index[index]:
                 cut = frame.crop(picture.box.to_grid(frame.size)) if picture.box else frame
-                yield picture, cut.resize(sizes[picture], Image.Resampling.BICUBIC)
+                image = cut.resize(sizes[picture], Image.Resampling.BICUBIC)
+                numbered = [(f"#{number}", box) for number, box in enumerate(picture.marks, 1)]
+                yield picture, with_boxes(image, numbered) if numbered else image

@@ -6,11 +6,10 @@ with an empty feature cache; the baseline is handed frames that are already deco
 
 import random
 
-import av
-import numpy as np
 import torch
 from datasets import Dataset
 from random_models import save_random_model
+from scenery import write_scenery
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
@@ -18,7 +17,8 @@ from cog.episode import conversation
 from cog.episode.rewards import Reward
 from cog.episode.samples import Sample, Task
 from cog.episode.trajectory import Trajectory
-from cog.policies.local.weights import add_adapter, choose_dtype, load_adapter, load_backbone, load_model
+from cog.policies.hardware import choose_dtype
+from cog.policies.local.weights import add_adapter, load_adapter, load_backbone, load_model
 from cog.settings import Lora, Recipe, Rules, Runtime
 from cog.training.arguments import DEFAULTS, trainer_config
 from cog.training.grpo import GlimpseGRPOTrainer
@@ -26,15 +26,8 @@ from cog.video.pictures import render
 
 
 def prepare(folder, options):
-    rng = np.random.default_rng(0)
-    for sample in _samples(folder, options):
-        with av.open(sample.task.video, "w") as container:
-            stream = container.add_stream("libx264", 10)
-            stream.width, stream.height = 640, 480
-            scenery = rng.integers(0, 256, (12, 16, 3), np.uint8).repeat(40, 0).repeat(40, 1)
-            for shift in range(100):
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(scenery, 4 * shift, axis=1))))
-            container.mux(stream.encode())
+    for seed, sample in enumerate(_samples(folder, options)):
+        write_scenery(sample.task.video, seed)
     # Not zero, as after SFT, so that both sides run a reference adapter.
     model = load_model(_base(folder, options), Runtime())
     add_adapter(model, Lora(rank=16), seed=0)

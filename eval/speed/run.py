@@ -18,7 +18,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-BENCHMARKS = {"grpo": "grpo_step"}
+BENCHMARKS = {"grpo": "grpo_step", "search": "teacher_search"}
 SIDES = ("ours", "baseline")
 
 
@@ -40,11 +40,10 @@ class Clock:
 def run_side(module, side, folder, options, connection):
     with contextlib.redirect_stdout(sys.stderr):
         work = getattr(importlib.import_module(module), side)(folder, options, Clock(connection))
-    import torch
-
+    torch = sys.modules.get("torch")
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     connection.send(
-        {"work": work, "peak": torch.cuda.max_memory_allocated() if torch.cuda.is_available() else resident}
+        {"work": work, "peak": torch.cuda.max_memory_allocated() if torch and torch.cuda.is_available() else resident}
     )
 
 
@@ -91,7 +90,7 @@ def prepare(module, folder, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("name", choices=BENCHMARKS)
-    parser.add_argument("--steps", type=int, default=3, help="steps for each side; the median counts")
+    parser.add_argument("--steps", type=int, help="for each side, by default 3 (search: 1); the median counts")
     parser.add_argument(
         "--model", default="HuggingFaceTB/SmolVLM2-256M-Video-Instruct", help="or random:7b, random:qwen"
     )
@@ -102,8 +101,11 @@ def main():
     parser.add_argument("--tokens", type=int, default=64, help="tokens per rollout")
     parser.add_argument("--baseline_batch", type=int, default=2, help="rollouts per pass of the baseline")
     parser.add_argument("--checkpointing", action="store_true", help="activation checkpointing, on both sides")
+    parser.add_argument("--questions", type=int, default=48, help="for search")
+    parser.add_argument("--latency", type=float, default=0.5, help="seconds for each of the teacher's replies")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
+    options.steps = options.steps or (1 if options.name == "search" else 3)
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     result = compare(options)
     print(json.dumps(result, indent=None if options.json else 2))

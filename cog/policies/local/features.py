@@ -3,9 +3,10 @@
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import safetensors.torch
@@ -46,6 +47,9 @@ class FeatureStore:
                 return None
         return self._memory[key]
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._memory or self._path(key).exists()
+
     def put(self, key: str, tensor: torch.Tensor) -> None:
         self._memory[key] = tensor
         data = safetensors.torch.save({"features": tensor})
@@ -82,19 +86,30 @@ class FeatureCache:
     def __init__(self, backbone: Backbone, store: FeatureStore) -> None:
         self.backbone, self.store = backbone, store
 
-    def __call__(self, pictures: Iterable[Picture]) -> dict[Picture, torch.Tensor]:
+    def decode(self, pictures: Iterable[Picture]) -> dict[Picture, Image.Image]:
+        """The pictures that have no features yet. Another thread may call this while the model runs."""
+        return dict(render(self._sizes(picture for picture in pictures if self._key(picture) not in self.store)))
+
+    def __call__(
+        self, pictures: Iterable[Picture], decoded: Mapping[Picture, Image.Image] = {}
+    ) -> dict[Picture, torch.Tensor]:
         """Each picture's token embeddings, on the CPU."""
         keys = {picture: self._key(picture) for picture in dict.fromkeys(pictures)}
         found = {key: features for key in keys.values() if (features := self.store.get(key)) is not None}
         missing = {key: picture for picture, key in keys.items() if key not in found}
         waiting: dict[Size, dict[str, Image.Image]] = defaultdict(dict)
-        for picture, image in render({picture: self.backbone.shown_size(picture) for picture in missing.values()}):
+        ready = [(picture, decoded[picture]) for picture in missing.values() if picture in decoded]
+        rest = self._sizes(picture for picture in missing.values() if picture not in decoded)
+        for picture, image in chain(ready, render(rest)):
             waiting[image.size][keys[picture]] = image
             if len(waiting[image.size]) * image.width * image.height >= BATCH_PIXELS:
                 found |= self._encode(waiting.pop(image.size))
         for batch in waiting.values():
             found |= self._encode(batch)
         return {picture: found[key] for picture, key in keys.items()}
+
+    def _sizes(self, pictures: Iterable[Picture]) -> dict[Picture, Size]:
+        return {picture: self.backbone.shown_size(picture) for picture in pictures}
 
     def _encode(self, images: dict[str, Image.Image]) -> dict[str, torch.Tensor]:
         # A trainer's autocast must not reach the tower: features may depend on nothing but their key.

@@ -24,11 +24,13 @@ class TreeCache:
         self._layers: dict[int, torch.Tensor] = {}
 
     def feed(self, feeds: Mapping[int, Sequence[Item]]) -> tuple[torch.Tensor, list[int]]:
-        """Extend some rows. Return the hidden state at each distinct new tip, and which of those is each row's.
-
-        Rows that share a path must be fed together, as they are when they advance in step.
-        """
+        """Extend some rows. Return the hidden state at each distinct new tip, and which of those is each row's."""
         return self._feed(feeds if self._layers else self._prefill(feeds))
+
+    def rewind(self) -> None:
+        """Send every row back to the root. What they fed stays, and costs nothing when it is fed again."""
+        self.tips = [ROOT] * len(self.tips)
+        self._on_path.fill_(False)
 
     def _prefill(self, feeds: Mapping[int, Sequence[Item]]) -> Mapping[int, Sequence[Item]]:
         """Feed what all rows of a tree begin with, which needs no mask, and return the rest of each row."""
@@ -46,9 +48,10 @@ class TreeCache:
         path_rows, path_slots = [], []
         for row, items in feeds.items():
             tree = self.tree_of_row[row]
-            slots = self.trees[tree].extend(self.tips[row], items)
+            slots = self.trees[tree].extend(self.tips[row], items[:-1])
+            slots += self.trees[tree].renew(slots[-1] if slots else self.tips[row], items[-1])
             self.tips[row] = slots[-1]
-            owners.update(((tree, slot), row) for slot in slots)
+            owners.update(((tree, slot), row) for slot in slots if slot >= sizes_before[tree])
             path_rows += [row] * len(slots)
             path_slots += slots
         self._reserve(max(tree.size for tree in self.trees))

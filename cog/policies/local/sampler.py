@@ -29,12 +29,12 @@ def sample_groups(
     trees: dict[Overview, int] = {}
     tree_of_row = [trees.setdefault(start.overview, len(trees)) for start in rows]
     with model.evaluating():
-        sampler = _Sampler(model, TreeCache(model, tree_of_row), generators, temperature)
+        sampler = Sampler(model, TreeCache(model, tree_of_row), generators, temperature)
         ends = rollout(sampler, rows)
     return [ends[first : first + count] for first in range(0, len(ends), count)]
 
 
-class _Sampler:
+class Sampler:
     def __init__(self, model: LocalModel, cache: TreeCache, generators: list[random.Random], temperature: float):
         self.model, self.cache, self.generators, self.temperature = model, cache, generators, temperature
 
@@ -46,6 +46,11 @@ class _Sampler:
             row: (chat.end_of_turn, *cues[trajectory]) if trajectory.turns else cues[trajectory]
             for row, trajectory in trajectories.items()
         }
+        return self.take_turns(trajectories, feeds)
+
+    def take_turns(self, trajectories: Mapping[int, Trajectory], feeds: dict[int, Sequence[Item]]) -> dict[int, Turn]:
+        """`feeds` is what each row has still to read before its turn."""
+        chat = self.model.chat
         tokens: dict[int, list[int]] = {row: [] for row in trajectories}
         logprobs: dict[int, list[float]] = {row: [] for row in trajectories}
         while feeds:

@@ -48,6 +48,11 @@ class TokenTree:
             tip = path[-1]
         return path
 
+    def renew(self, tip: int, item: Item) -> list[int]:
+        """Like `extend` by one item, which is then among the new tokens even if an earlier path had it."""
+        slots = self._slots.get((tip, item))
+        return list(slots if slots and slots[0] >= self.size - len(self._new) else self._add(tip, item))
+
     def take_new(self) -> Tokens:
         """The tokens added since the last call, in slot order."""
         new, self._new = self._new, Tokens()

@@ -1,12 +1,10 @@
 """Loading and saving models and adapters. Weights are safetensors: no pickle is ever read."""
 
 import gc
-import os
 from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import PartialState
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from peft.tuners.lora import LoraLayer
 from safetensors import SafetensorError, safe_open
@@ -15,7 +13,8 @@ from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from cog.errors import UserError
-from cog.policies.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter, read_training
+from cog.policies.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter
+from cog.policies.hardware import choose_device, choose_dtype, loading
 from cog.policies.local.backbones import Backbone, backbone_for
 from cog.policies.local.model import LocalModel
 from cog.settings import Lora, Runtime
@@ -25,7 +24,7 @@ def load_model(source: str, runtime: Runtime, trainable: bool = False) -> LocalM
     """Load a model by name or folder, or an adapter folder on top of the model that it names."""
     gc.collect()  # the last stage's model and trainer refer to each other, and would stay in memory beside this one
     backbone = load_backbone(source, choose_dtype(runtime.dtype, source))
-    backbone.model.to(PartialState().device if torch.cuda.is_available() else "cpu")
+    backbone.model.to(choose_device())
     model = LocalModel(backbone, runtime)
     if is_adapter(source):
         _adopt(model, load_adapter(backbone.model, source, trainable))
@@ -36,7 +35,7 @@ def load_backbone(source: str, dtype: torch.dtype | None) -> Backbone:
     """The stock model under `source`, without any adapter. With no dtype it has no weights, only their shapes."""
     name = base_name(source)
     unset_hf_deepspeed_config()  # under ZeRO-3 the model would load in shards, before we can say what stays whole
-    try:
+    with loading(name):
         config = AutoConfig.from_pretrained(name)
         family = backbone_for(config.model_type, name)
         if dtype:
@@ -45,8 +44,6 @@ def load_backbone(source: str, dtype: torch.dtype | None) -> Backbone:
             with torch.device("meta"):
                 model = AutoModelForImageTextToText.from_config(config)
         processor = AutoProcessor.from_pretrained(name)
-    except (OSError, ValueError, SafetensorError) as error:
-        raise UserError(f"cannot load the model {name}: {str(error).splitlines()[0]}") from error
     return family(model.requires_grad_(False), processor)
 
 
@@ -100,22 +97,3 @@ def _adopt(model: LocalModel, network: Any) -> None:
         if isinstance(module, LoraLayer):
             # PEFT would copy each input to float32, only for autocast to copy it back.
             module.cast_input_dtype_enabled = False
-
-
-def choose_dtype(name: str, source: str | None = None) -> torch.dtype:
-    launcher = os.environ.get("ACCELERATE_MIXED_PRECISION", "no").lower()
-    if launcher not in ("no", "bf16"):
-        raise UserError(f"the launcher's mixed_precision is {launcher}, which is not tested: use bf16 or no")
-    if launcher == "bf16":
-        if name == "float32":
-            raise UserError("dtype is float32, and the launcher's mixed_precision is bf16: change one of them")
-        return torch.bfloat16
-    if name != "auto":
-        return getattr(torch, name)
-    if source and read_training(source) and not is_adapter(source):
-        return AutoConfig.from_pretrained(source).dtype  # rounding merged weights would lose the small updates
-    if torch.cuda.is_available():
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32

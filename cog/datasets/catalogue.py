@@ -1,0 +1,56 @@
+"""The data sets that we read, by name. A reader is imported only when it is used, so that scoring starts quickly."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, NamedTuple
+
+from cog.episode.samples import Sample
+from cog.errors import UserError
+
+if TYPE_CHECKING:
+    from cog.datasets.vos.clips import Clip
+
+
+class Reader(NamedTuple):
+    function: str
+    default_split: str
+
+
+QUESTIONS = {
+    "nextqa": Reader("cog.datasets.qa.nextqa:read_nextqa", "val"),
+    "nextgqa": Reader("cog.datasets.qa.nextqa:read_nextgqa", "val"),
+    "video_holmes": Reader("cog.datasets.qa.lettered:read_video_holmes", "test"),
+    "cg_bench": Reader("cog.datasets.qa.lettered:read_cg_bench", "mini"),
+    "vrbench": Reader("cog.datasets.qa.lettered:read_vrbench", "eval"),
+}
+CLIPS = {
+    "mevis": Reader("cog.datasets.vos.readers:read_mevis", "valid_u"),
+    "ref_davis": Reader("cog.datasets.vos.readers:read_ref_davis", "valid"),
+    "ref_youtube_vos": Reader("cog.datasets.vos.readers:read_ref_youtube_vos", "valid"),
+    "revos": Reader("cog.datasets.vos.readers:read_revos", "valid"),
+    "reason_vos": Reader("cog.datasets.vos.readers:read_reason_vos", "test"),
+}
+SA2VA = "sa2va"
+"""A mix of sets, with questions that we build."""
+
+
+def plain_name(name: str) -> str:
+    """`NExT-QA` and `Video-Holmes` are names too."""
+    spelt = {known.replace("_", ""): known for known in (*QUESTIONS, *CLIPS, SA2VA)}
+    if (key := name.lower().replace("-", "").replace("_", "")) not in spelt:
+        raise UserError(f"no reader for {name}; there are {', '.join(spelt.values())}")
+    return spelt[key]
+
+
+def default_split(name: str) -> str:
+    return "train" if name == SA2VA else (QUESTIONS | CLIPS)[name].default_split
+
+
+def read_questions(name: str, root: Path, split: str) -> Iterator[Sample]:
+    return (replace(sample, source=name) for sample in resolve_name(QUESTIONS[name].function)(root, split))
+
+
+def read_clips(name: str, root: Path, split: str) -> Iterator["Clip"]:
+    return resolve_name(CLIPS[name].function)(root, split)

@@ -1,0 +1,1 @@
+"""Readers of question-answering benchmarks, from their files as published."""

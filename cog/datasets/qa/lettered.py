@@ -1,0 +1,120 @@
+"""Video-Holmes (Cheng et al., 2025), CG-Bench (Chen et al., 2025) and VRBench (Yu et al., 2025).
+
+All three are JSON, and give the answer as a letter.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from cog.datasets.published import Published, find_file
+from cog.datasets.samples_file import with_choice
+from cog.episode.answers import parse_choice
+from cog.episode.samples import LETTERS, Sample, Span, Task, Track
+from cog.errors import UserError, located, validated
+from cog.files import read_json, read_json_lines
+
+Item = TypeVar("Item", bound=Published)
+
+_CLOCK = r"(\d+(?::\d\d){1,2})"
+_STEP_SPAN = re.compile(rf"{_CLOCK}\s*->\s*{_CLOCK}")
+
+
+class _HolmesQuestion(Published):
+    """`Explanation` is not read: it gives the answer away."""
+
+    video_id: str
+    question_id: str
+    question_type: str
+    question: str
+    options: dict[str, str]
+    answer: str
+
+
+class _CgQuestion(Published):
+    qid: str
+    video_uid: str
+    question: str
+    choices: list[str]
+    right_answer: str
+    clue_intervals: list[Span]
+    sub_category: str | None = None
+
+
+class _VrQuestion(Published):
+    question: str
+    options: dict[str, str]
+    answer: str
+    reasoning_type: str
+    reasoning_process: dict[str, str] | str | None = None
+
+
+class _VrVideo(Published):
+    video_id: str
+    video_path: str
+    mcq: dict[str, _VrQuestion]
+
+
+def read_video_holmes(root: Path, split: str) -> Iterator[Sample]:
+    found = find_file(root, f"Benchmark/{split}_Video-Holmes.json", f"{split}_Video-Holmes.json", split)
+    for path in sorted(found.glob("*.json")) if found.is_dir() else [found]:
+        for where, item in read_items(path, _HolmesQuestion):
+            video = found.parent / "videos" / f"{item.video_id}.mp4"
+            with located(where):
+                task = Task(f"{item.video_id}_{item.question_id}", video, item.question, _in_order(item.options))
+                yield _sample(task, item.answer, item.question_type.upper())
+
+
+def read_cg_bench(root: Path, split: str) -> Iterator[Sample]:
+    path = find_file(root, "cgbench.json" if split == "full" else f"cgbench_{split}.json")
+    for where, item in read_items(path, _CgQuestion):
+        video = path.parent / "cg_videos_720p" / f"{item.video_uid}.mp4"
+        with located(where):
+            task = Task(item.qid, video, item.question, tuple(item.choices))
+            yield _sample(task, item.right_answer, item.sub_category, item.clue_intervals)
+
+
+def read_vrbench(root: Path, split: str) -> Iterator[Sample]:
+    path = find_file(root, f"VRBench_{split}.jsonl")
+    for line, fields in read_json_lines(path):
+        with located(f"{path}, line {line}"):
+            video = validated(_VrVideo, fields)
+            # Paths begin with the data set's own folder, whatever a user has called it.
+            places = [path.parent / video.video_path, path.parent / video.video_path.removeprefix("VRBench/")]
+            for key, item in video.mcq.items():
+                place = places[0] if places[0].exists() else places[1]
+                task = Task(f"{video.video_id}_{key}", place, item.question, _in_order(item.options))
+                steps = _STEP_SPAN.findall(str(item.reasoning_process))
+                spans = dict.fromkeys((_seconds(start), _seconds(end)) for start, end in steps)
+                yield _sample(task, item.answer, item.reasoning_type, list(spans))
+
+
+def read_items(path: Path, model: type[Item]) -> Iterator[tuple[str, Item]]:
+    """Each record of a JSON list, with where it stands."""
+    items = read_json(path)
+    if not isinstance(items, list):
+        raise UserError(f"{path} is not a JSON list")
+    for number, fields in enumerate(items, 1):
+        with located(where := f"{path}, item {number}"):
+            item = validated(model, fields)
+        yield where, item
+
+
+def _in_order(options: dict[str, str]) -> tuple[str, ...]:
+    lettered = {letter.strip().upper(): text for letter, text in options.items()}
+    if sorted(lettered) != list(LETTERS[: len(options)]):
+        raise UserError(f"the options are lettered {', '.join(options)}, and not from A on")
+    return tuple(lettered[letter] for letter in sorted(lettered))
+
+
+def _sample(task: Task, letter: str, category: str | None, spans: Sequence[Span] = ()) -> Sample:
+    index = parse_choice(letter, task.choices)
+    if index is None:
+        raise UserError(f"the answer {letter!r} of {task.id} names none of its {len(task.choices)} choices")
+    evidence = (Track("evidence", tuple((min(span), max(span)) for span in spans)),) if spans else ()
+    return with_choice(Sample(task, "", evidence, category=category), index)
+
+
+def _seconds(clock: str) -> float:
+    return float(sum(int(part) * 60**place for place, part in enumerate(reversed(clock.split(":")))))

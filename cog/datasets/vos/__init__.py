@@ -1,0 +1,1 @@
+"""Referring and reasoning segmentation sets: videos, masked objects, and texts that refer to them."""

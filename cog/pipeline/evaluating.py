@@ -1,0 +1,111 @@
+"""The evaluation stage: one model on the held-out samples, in a folder named by all that shapes its scores."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from cog import ranks
+from cog.episode import conversation
+from cog.episode.samples import LETTERS, Sample, Task
+from cog.episode.trajectory import Trajectory
+from cog.errors import UserError
+from cog.evaluation.benchmarks import Guess
+from cog.evaluation.runner import Predict, evaluate, summarise_predictions
+from cog.evaluation.submissions import FORMATS, write_submission
+from cog.files import digest, read_json, read_json_lines, write_record
+from cog.journal import Record
+from cog.pipeline.data import fingerprint
+from cog.pipeline.reasoner import Reasoner, manner
+from cog.policies.checkpoint import identify
+from cog.settings import TEACHER, Recipe, Rules
+from cog.video.boxes import THOUSANDTHS
+from cog.video.decode import Still
+from cog.video.pictures import Overview
+
+PREDICTIONS = "predictions.jsonl"
+METRICS = "metrics.json"
+
+
+class Evaluator:
+    def __init__(self, recipe: Recipe, samples: Sequence[Sample]) -> None:
+        self.recipe, self.samples, self.run = recipe, samples, recipe.require_output_dir()
+
+    def score(self, name: str, source: str, blank_crops: bool = False) -> dict[str, Any]:
+        def load() -> Predict:
+            return partial(Reasoner(source, self.recipe).predict, blank_crops=blank_crops)
+
+        settings = self._settings(source) | {"blank_crops": blank_crops}
+        # Named by its settings, so that other settings add predictions and never replace them.
+        folder = self.run / "eval" / f"{name}-{digest(settings)[:8]}"
+        is_done = ranks.on_main((folder / "result.json").exists)
+        title = f"eval {name}" + (", blank crops" if blank_crops else "")
+        records = evaluate(self.samples, load, self.recipe.eval.batch_size, folder / PREDICTIONS, title)
+        result = summarise_predictions(records) | {"predictions": f"eval/{folder.name}/{PREDICTIONS}"}
+        if not is_done:
+            ranks.on_main(lambda: self._keep(folder, settings, result, records))
+        return result | {"settings": settings}
+
+    def _keep(self, folder: Path, settings: dict[str, Any], result: dict[str, Any], records: list[Record]) -> None:
+        write_record(folder / "settings.json", settings)
+        if len(sources := {sample.source for sample in self.samples}) == 1 and (source := sources.pop()) in FORMATS:
+            guesses = {
+                record["id"]: Guess(
+                    LETTERS.find(record["choice"]) if "choice" in record else None, record.get("spans", ())
+                )
+                for record in records
+            }
+            write_submission(str(source), folder / "submission", [(s, guesses[s.task.id]) for s in self.samples])
+        if not result["failed"]:
+            write_record(folder / "result.json", result)
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        return fingerprint(self.samples)
+
+    def _settings(self, source: str) -> dict[str, Any]:
+        recipe, (rules, decoding) = self.recipe, manner(source, self.recipe)
+        if any(sample.task.kind == "find" for sample in self.samples):
+            finding = manner(source, recipe, "find")
+            extra = {"find": {"max_glimpses": finding[0].max_glimpses, "best_of": finding[1].best_of}}
+        else:
+            extra = {}
+        if source == TEACHER:
+            model = recipe.teacher.model_dump(include={"model", "request"})
+        else:
+            model = {"model": identify(source), "dtype": recipe.dtype, "temperature": decoding.temperature}
+        return {
+            **model,
+            **rules.model_dump(),
+            **extra,
+            "best_of": decoding.best_of,
+            "prompt": _wording(rules),
+            "seed": recipe.seed,
+            "samples": self._fingerprint,
+            "versions": {name: version(name) for name in ("chain-of-glimpse", "transformers", "torch", "av")},
+        }
+
+
+def _wording(rules: Rules) -> str:
+    """The prompt for a stand-in question about one frame. Scores move with a prompt's very words."""
+    task, overview = Task("", Path(), "QUESTION", ("CHOICE", "CHOICE")), Overview(Still(Image.new("RGB", (1, 1))), (0,))
+    message = conversation.prompt(Trajectory(task, overview, rules), THOUSANDTHS)
+    return "".join(part if isinstance(part, str) else "<frame>" for part in message)
+
+
+def read_predictions(path: Path, stage: str | None = None) -> list[Record]:
+    """From a file of ours, its folder, or a run folder: there, of the given stage or else the last one scored."""
+    if (path / METRICS).is_file():
+        stages = read_json(path / METRICS)
+        if stage and stage not in stages:
+            raise UserError(f"{path} has scores for {', '.join(stages)}, and not for {stage}")
+        path = path / stages[stage or list(stages)[-1]]["predictions"]
+    elif path.is_dir():
+        path = path / PREDICTIONS
+    records = [record for _, record in read_json_lines(path)]
+    if not records or not all({"id", "video", "scores"} <= record.keys() for record in records):
+        raise UserError(f"{path} does not hold the scored predictions that `glimpse eval` writes")
+    return records

@@ -1,0 +1,101 @@
+"""A data set as published, to a samples file. Samples stream through, so memory is flat in their number."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from cog.concurrency import ahead
+from cog.datasets import catalogue
+from cog.datasets.published import only
+from cog.datasets.questions import Draft, Examiner, drafts_by_rule, named_tracks
+from cog.datasets.samples_file import write_samples
+from cog.datasets.vos.clips import Clip, find_samples
+from cog.datasets.vos.sa2va import read_sa2va
+from cog.episode.samples import Sample, Track
+from cog.errors import UserError, some_of
+from cog.policies.question_writer import QuestionWriter
+from cog.settings import Recipe
+
+log = logging.getLogger(__name__)
+
+
+def prepare(
+    recipe: Recipe, name: str, root: Path, split: str | None, output: Path | None, skip_missing: bool, ask_teacher: bool
+) -> dict[str, Any]:
+    name = catalogue.plain_name(name)
+    split = split or catalogue.default_split(name)
+    output = output or Path(f"{name}_{split}.jsonl")
+    if ask_teacher and (name != catalogue.SA2VA or recipe.teacher.kind != "endpoint"):
+        raise UserError("--ask_teacher is for sa2va, with a teacher behind an endpoint")
+    dropped: Counter[str] = Counter()
+    if name == catalogue.SA2VA:
+        journal = recipe.journal_dir or output.parent / "replies"
+        samples = _with_questions(
+            read_sa2va(root, split, recipe.holdout), recipe, journal if ask_teacher else None, dropped
+        )
+    elif name in catalogue.CLIPS:
+        clips = tqdm(catalogue.read_clips(name, root, split), "reading masks", unit="video", delay=2)
+        samples = (replace(sample, source=name) for clip in clips for sample in find_samples(clip, clip.tracks()))
+    else:
+        samples = catalogue.read_questions(name, root, split)
+
+    kinds: Counter[str] = Counter()
+    missing: dict[Path, None] = {}
+    ids: set[str] = set()
+
+    def checked(samples: Iterable[Sample]) -> Iterator[Sample]:
+        for sample in samples:
+            if sample.task.id in ids:
+                raise UserError(f"{root} lists the sample {sample.task.id} more than once")
+            ids.add(sample.task.id)
+            if not sample.task.video.exists():
+                missing[sample.task.video] = None
+            if not (skip_missing and sample.task.video in missing):
+                kinds[sample.category or sample.task.kind] += 1
+                yield sample
+        if missing:
+            advice = "their samples are left out" if skip_missing else "--skip_missing leaves their samples out"
+            log.warning("%d videos are missing (%s); %s", len(missing), some_of(list(missing)), advice)
+        if not kinds:
+            raise UserError(f"{root} has no {split} samples" + (" whose video is there" if ids else ""))
+
+    write_samples(output, checked(only(((sample.task.id, sample) for sample in samples), recipe.ids)))
+    result = {"output": str(output), "count": kinds.total(), "skipped": len(ids) - kinds.total()}
+    result |= {"missing_videos": len(missing), "categories": dict(kinds)}
+    return result | ({"dropped": dict(dropped)} if dropped else {})
+
+
+def _with_questions(
+    clips: Iterator[Clip], recipe: Recipe, journal: Path | None, dropped: Counter[str]
+) -> Iterator[Sample]:
+    """Each clip's find tasks, then its questions. With a `journal`, the teacher writes some too."""
+    examiner = Examiner(recipe.seed)
+    with ExitStack() as stack:
+        if journal:
+            from cog.policies.remote.endpoint import connect  # the SDK is slow to import
+
+            topic = stack.enter_context(connect(recipe.teacher, journal))
+
+        def read(clip: Clip) -> tuple[Clip, dict[str, Track], list[Draft], Counter[str]]:
+            tracks = clip.tracks()
+            if not journal:
+                return clip, tracks, [], Counter()
+            writer = QuestionWriter(topic(f"questions {clip.name}"), recipe.teacher.model)
+            return clip, tracks, writer.drafts(clip, tracks), writer.dropped
+
+        threads = recipe.teacher.concurrency if journal else 1
+        for clip, tracks, written, lost in tqdm(
+            ahead(read, clips, threads, 2 * threads), "sa2va", unit="video", delay=2
+        ):
+            duration = (clip.indices()[-1] + clip.stride - 1) / clip.fps
+            ruled = filter(examiner.is_fair, drafts_by_rule(named_tracks(clip, tracks), duration) if duration else ())
+            questions = [examiner.set(draft, clip, tracks) for draft in (*ruled, *written)]
+            dropped.update(lost)
+            yield from (replace(each, source=catalogue.SA2VA) for each in (*find_samples(clip, tracks), *questions))
+    dropped.update(examiner.dropped)

@@ -1,0 +1,72 @@
+"""An ablation: one run for each cell and seed. Runs share whatever stages they have in common."""
+
+import logging
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from cog import ranks
+from cog.errors import UserError, located
+from cog.evaluation.study_table import save_table, tabulate
+from cog.files import digest
+from cog.journal import Record
+from cog.pipeline.evaluating import read_predictions
+from cog.pipeline.recipes import flatten, vary
+from cog.pipeline.run import Run
+from cog.settings import Recipe
+
+log = logging.getLogger(__name__)
+
+
+def run_study(recipe: Recipe) -> dict[str, Any]:
+    folder, named = recipe.require_output_dir(), dict(cells(recipe))
+    runs = []
+    for seed, (name, changes) in product(recipe.study.seeds, named.items()):  # all are checked before any is run
+        place = {"seed": seed, "output_dir": folder / "cells" / f"{_slug(name)}-seed{seed}"}
+        with located(f"cell {name}"):
+            runs.append((name, vary(recipe, {"teacher.journal_dir": recipe.journal_dir} | changes | place)))
+    rows: dict[str, dict[int, list[Record]]] = defaultdict(dict)
+    with patch.dict(os.environ, WANDB_RUN_GROUP=os.environ.get("WANDB_RUN_GROUP", folder.name)):
+        for number, (name, cell) in enumerate(runs, 1):
+            log.info("run %d of %d: %s, seed %d", number, len(runs), name, cell.seed)
+            for stage, records in _run_cell(cell, recipe.study.store or folder / "stages").items():
+                rows[f"{name}: {stage}" if len(cell.study.stages) > 1 else name][cell.seed] = records
+    table = tabulate(rows, recipe.study.groups)
+    return {"table": table, **ranks.on_main(lambda: save_table(table, folder))}
+
+
+def cells(recipe: Recipe) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each cell's name, and the settings that it changes."""
+    grid = {key: values if isinstance(values, list) else [values] for key, values in flatten(recipe.study.grid)}
+    if not all(grid.values()) or not (grid or recipe.study.cells):
+        raise UserError("a study needs study.grid, with a list of values for each setting, or study.cells")
+    named = {name: dict(flatten(changes)) for name, changes in recipe.study.cells.items()}
+    if any({"seed", "output_dir"} & changes.keys() for changes in (grid, *named.values())):
+        raise UserError("a study sets each run's seed and output_dir itself: list the seeds in study.seeds")
+    for (name, changes), values in product(named.items() or [("", {})], product(*grid.values())):
+        point = dict(zip(grid, values, strict=True))
+        yield ", ".join(filter(None, [name, *(f"{key}={value}" for key, value in point.items())])), changes | point
+
+
+def _run_cell(recipe: Recipe, shared: Path) -> dict[str, list[Record]]:
+    stages: list[str] = list(recipe.study.stages)
+    run = Run(recipe, training=stages != ["base"], shared=shared)
+    trained = run.grpo() if "grpo" in stages else run.sft() if "sft" in stages else {}
+    # With no hard sample GRPO changes nothing, so its model is the SFT one.
+    stands_for = {stage: "sft" if stage == "grpo" and not trained["steps"] else stage for stage in stages}
+    scored = run.evaluate(list(stands_for.values()) if trained else None)["by_stage"]
+    return {
+        stage: ranks.on_main(lambda name=name: read_predictions(run.folder, name if name in scored else None))  # type: ignore[misc]
+        for stage, name in stands_for.items()
+    }
+
+
+def _slug(name: str) -> str:
+    """A folder's name. Where letters are lost, a hash keeps it apart from other cells'."""
+    plain = re.sub(r"[^\w.=,-]+", "_", name.replace(", ", ","))
+    return plain if plain == name.replace(", ", ",") and len(plain) < 80 else f"{plain[:70]}-{digest(name)[:4]}"

@@ -1,0 +1,89 @@
+"""The teacher that a recipe names, ready for one sample after another."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, partial
+from threading import Lock
+from typing import TYPE_CHECKING, Any
+
+from cog.episode.rollout import Policy
+from cog.episode.samples import Sample
+from cog.episode.trajectory import Trajectory
+from cog.policies.remote.teacher import EndpointTeacher, Objects
+from cog.policies.scripted import ScriptedTeacher
+from cog.settings import Recipe
+from cog.video.boxes import THOUSANDTHS, Box
+
+if TYPE_CHECKING:
+    from cog.policies.detector import Detector
+
+Remember = Callable[[Any, Callable[[], Any]], Any]
+
+
+@dataclass(frozen=True)
+class Lesson:
+    teacher: Policy
+    objects: Objects
+    usage: Counter[str] = field(default_factory=Counter)
+    """The tokens that the teacher has cost so far."""
+
+
+@contextmanager
+def open_teacher(recipe: Recipe) -> Iterator[Callable[[Sample], Lesson]]:
+    settings, finder = recipe.teacher, ObjectFinder(recipe)
+    if settings.kind == "scripted":
+        yield lambda sample: Lesson(ScriptedTeacher(sample, settings.error_rate, recipe.seed), finder.objects(sample))
+    elif settings.kind == "local":
+        from cog.policies.local.teacher import LocalTeacher
+        from cog.policies.local.weights import load_model
+
+        local = partial(
+            LocalTeacher, load_model(settings.model, recipe), recipe.search.candidates, settings.temperature
+        )
+        yield lambda sample: Lesson(local(f"{recipe.seed} {sample.task.id}"), finder.objects(sample))
+    else:
+        from cog.policies.remote.endpoint import connect  # the SDK is slow to import
+
+        def lesson(sample: Sample) -> Lesson:
+            # Runs with other seeds are meant to be independent, so they share no replies.
+            topic = open_topic(f"search {recipe.seed} {sample.task.id}")
+            objects = finder.objects(sample, topic.remember)
+            return Lesson(EndpointTeacher(topic, objects), objects, topic.usage)
+
+        with connect(settings, recipe.journal_dir) as open_topic:
+            yield lesson
+
+
+class ObjectFinder:
+    """What a teacher may choose among in each overview frame: all of a sample's tracks, or a detector's objects."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, self._lock, self._detector = recipe, Lock(), cache(self._load_detector)
+
+    def objects(self, sample: Sample, remember: Remember = lambda _, compute: compute()) -> Objects:
+        start = Trajectory.start(sample.task, self.recipe.rules)
+        overview, tracks = start.overview, sample.evidence + sample.distractors
+        # Without distractors, a list of the tracked objects would be a list of the evidence.
+        if any(track.boxes for track in sample.distractors):
+            return [sorted(box for track in tracks if (box := track.box_at(at))) for at in overview.seconds]
+        if not self.recipe.search.detect:
+            return ()
+        name = [self.recipe.detector.model_dump(), overview.video.digest, overview.indices, start.task.question]
+        corners = remember([*name, sorted(start.task.choices)], partial(self._detect, start))
+        return [[Box.from_grid(box, THOUSANDTHS) for box in boxes] for boxes in corners]
+
+    def _detect(self, start: Trajectory) -> list[list[tuple[int, ...]]]:
+        from cog.policies.detector import phrases_for
+
+        with self._lock:
+            detector = self._detector()
+        frames = start.overview.video.read(start.overview.indices)
+        found = [detector.detect(frame, phrases_for(start.task)) for _, frame in frames]
+        return [[each.box.to_grid(THOUSANDTHS) for each in objects] for objects in found]
+
+    def _load_detector(self) -> "Detector":
+        from cog.policies.detector import TransformersDetector
+
+        return TransformersDetector(self.recipe.detector)

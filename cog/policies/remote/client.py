@@ -1,0 +1,167 @@
+"""Requests under one limit and one budget, with each kind of fault met in its own way."""
+
+import os
+import random
+import threading
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, Self
+
+import openai
+
+from cog.errors import BudgetSpent, SampleError, UserError
+from cog.journal import Record
+from cog.policies.dialogue import CUT_OFF, REFUSAL
+from cog.settings import Teacher
+
+FIRST_WAIT = 0.5
+LONGEST_WAIT = 120.0
+FAILURES_BEFORE_A_REPLY, FAILURES_IN_A_ROW = 2, 8
+"""Samples that may fail with no reply between them, before the fault is taken to be the endpoint's."""
+
+_NO_CREDIT = {"insufficient_quota", "billing_hard_limit_reached", "billing_not_active"}
+_NO_MODEL = {"model_not_found", "model_deprecated", "model_decommissioned", "DeploymentNotFound"}
+_BAD_FIELD = {"unsupported_parameter", "unsupported_value", "unknown_parameter"}
+_CONTENT_POLICY = {"content_policy_violation", "content_filter", "invalid_prompt"}
+
+
+class Client:
+    def __init__(self, settings: Teacher, spent: Counter[str]) -> None:
+        """`spent` holds the `calls` and `tokens` that already count against the budget."""
+        self.settings, self._spent = settings, spent
+        self._key = os.environ.get(settings.api_key_env, "").strip()
+        if not (self._key or settings.base_url or os.environ.get("OPENAI_BASE_URL")):
+            raise UserError(
+                f"the teacher {settings.model} needs a key in {settings.api_key_env}, or a teacher.base_url; "
+                "`--teacher.model scripted` follows labelled evidence and needs neither"
+            )
+        # The SDK would also retry an exhausted quota, which is a 429 like a rate limit.
+        self._sdk = openai.OpenAI(
+            api_key=self._key or "none", base_url=settings.base_url, timeout=settings.timeout, max_retries=0
+        )
+        self._pool = ThreadPoolExecutor(settings.concurrency)
+        self._lock, self._trial, self._halted = threading.Lock(), threading.Lock(), threading.Event()
+        self._stop: UserError | None = None
+        self._replies = 0
+        self._failed_topics: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Requests in flight are paid for, so they are awaited and kept."""
+        self._halt(UserError("the run has ended"))
+        self._pool.shutdown()
+        self._sdk.close()
+
+    def submit(self, messages: list[Any], keep: Callable[[Record], None], topic: str | None) -> Future[None]:
+        """`keep` gets the reply as it arrives. Failures count against the endpoint once for each `topic`."""
+        return self._pool.submit(self._serve, messages, keep, topic)
+
+    def _serve(self, messages: list[Any], keep: Callable[[Record], None], topic: str | None) -> None:
+        with self._trial:
+            # Until one succeeds, requests go singly: a wrong key or field then costs one, not dozens.
+            if not self._replies:
+                return keep(self._complete(messages, topic))
+        keep(self._complete(messages, topic))
+
+    def _complete(self, messages: list[Any], topic: str | None) -> Record:
+        self._reserve()
+        try:
+            reply = self._send_patiently(messages)
+        except SampleError as error:
+            with self._lock:
+                self._spent["calls"] -= 1
+                self._failed_topics |= {topic} if topic else set()
+                if len(self._failed_topics) >= (FAILURES_IN_A_ROW if self._replies else FAILURES_BEFORE_A_REPLY):
+                    raise self._halt(UserError(str(error))) from None
+            raise
+        with self._lock:
+            self._replies += 1
+            self._failed_topics.clear()
+            self._spent["tokens"] += tokens_of(reply)
+        return reply
+
+    def _reserve(self) -> None:
+        with self._lock:
+            if self._stop:
+                raise self._stop
+            for name, budget in {"calls": self.settings.budget_calls, "tokens": self.settings.budget_tokens}.items():
+                if budget is not None and self._spent[name] >= budget:
+                    raise BudgetSpent(f"teacher.budget_{name} ({budget:,}) is spent; raise it to go on")
+            self._spent["calls"] += 1
+
+    def _send_patiently(self, messages: list[Any]) -> Record:
+        attempt = 0
+        while True:
+            replies_before, wait = self._replies, FIRST_WAIT * 2 ** min(attempt, 8) * random.uniform(0.75, 1.25)
+            try:
+                return self._send(messages)
+            except openai.APIStatusError as error:
+                if error.code in _CONTENT_POLICY:
+                    return {"text": self._plain(error), "fault": REFUSAL, "logprobs": [], "usage": {}}
+                self._give_up_if_final(error)
+                with suppress(ValueError):  # it may also be a date
+                    wait = max(wait, float(error.response.headers.get("retry-after", 0)))
+                reason, is_rate_limit = self._blame(error), error.status_code == 429
+            except (openai.OpenAIError, ValueError) as error:
+                reason, is_rate_limit = self._blame(error), False
+                if isinstance(error, openai.APIConnectionError) and not self._replies and attempt >= 2:
+                    raise self._halt(UserError(reason)) from None
+            if attempt >= self.settings.retries:
+                raise SampleError(reason)
+            if self._halted.wait(min(wait, LONGEST_WAIT)) and self._stop:
+                raise self._stop
+            # Losing the race for a rate limit that others pass is no sign of a fault.
+            attempt += not (is_rate_limit and self._replies > replies_before)
+
+    def _send(self, messages: list[Any]) -> Record:
+        # Newer models reject `n`, so each sample is a request. `post` spares the SDK's slow walk over the messages.
+        body = {**self.settings.request, "model": self.settings.model, "messages": messages}
+        completion = self._sdk.post("/chat/completions", body=body, cast_to=object)
+        try:
+            return _read_completion(completion)
+        except (LookupError, TypeError, AttributeError):
+            raise ValueError(f"not a chat completion: {completion!s:.200}") from None
+
+    def _give_up_if_final(self, error: openai.APIStatusError) -> None:
+        status, reason = error.status_code, self._blame(error)
+        if status in (404, 410) or error.code in _NO_MODEL:
+            advice = f"{self.settings.model} may be retired or mistyped: check teacher.model and teacher.base_url"
+            raise self._halt(UserError(f"{reason}; {advice}")) from None
+        if status in (401, 402, 403, 405) or {error.code, error.type} & (_NO_CREDIT | _BAD_FIELD):
+            raise self._halt(UserError(reason)) from None
+        if status < 500 and status not in (408, 409, 429):
+            raise SampleError(reason) from None
+
+    def _halt(self, stop: UserError) -> UserError:
+        """No further request would get a reply, so all of them, waiting or to come, fail for this reason."""
+        self._stop = self._stop or stop
+        self._halted.set()
+        return self._stop
+
+    def _blame(self, error: Exception) -> str:
+        return f"the teacher at {self._sdk.base_url.host} failed: {self._plain(error)}"
+
+    def _plain(self, error: Exception) -> str:
+        """Servers quote a wrong key back, so causes are cleaned and never chained."""
+        return (str(error).replace(self._key, "[key]") if self._key else str(error))[:500]
+
+
+def tokens_of(reply: Record) -> int:
+    return reply["usage"].get("prompt_tokens", 0) + reply["usage"].get("completion_tokens", 0)
+
+
+def _read_completion(completion: Any) -> Record:
+    choice, usage = completion["choices"][0], completion.get("usage") or {}
+    message, ending = choice["message"], choice.get("finish_reason")
+    is_refusal = message.get("refusal") or ending == "content_filter"
+    counts = usage | (usage.get("prompt_tokens_details") or {})
+    return {
+        "text": "" + (message.get("refusal") or message.get("content") or ""),
+        "fault": REFUSAL if is_refusal else CUT_OFF if ending == "length" else None,
+        "logprobs": [float(token["logprob"]) for token in (choice.get("logprobs") or {}).get("content") or ()],
+        "usage": {name: int(counts.get(name) or 0) for name in ("prompt_tokens", "cached_tokens", "completion_tokens")},
+    }
