@@ -187,6 +187,35 @@ class World(Settings):
         return self
 
 
+class Segment(Settings):
+    selector: Literal["auto", "policy", "chat", "surest", "random"] = "auto"
+    """auto is policy for a trained model, chat for any other, and with none the detector's surest frame."""
+    candidates: int = Field(8, ge=1, le=64)
+    """Frames that a keyframe is chosen among."""
+    strip_size: int = Field(2048, ge=64, le=8192)
+    """The longer side of the strip of candidates, in pixels."""
+    think: bool = True
+    """Ask a chat model for a chain of thought."""
+    max_tokens: int = Field(2500, ge=1, le=32_768)
+    """Tokens in a local chat model's reply."""
+    segmenter: Literal["auto", "detector", "policy", "seg_zero", "vision_reasoner"] = "auto"
+    """What locates a description in a frame. auto is a trained model if there is one, else the detector."""
+    segmenter_model: str | None = None
+    """Other weights for seg_zero or vision_reasoner."""
+    tracker: str = "facebook/sam2.1-hiera-tiny"
+    """A SAM2 model."""
+    online: bool = False
+    """Give each frame's mask from the frames up to it."""
+    every: int = Field(4, ge=1)
+    """Online, frames from one judgement to the next."""
+    dataset: str | None = None
+    """In place of one video: mevis, ref_davis, ref_youtube_vos, revos, reason_vos, or the demo's world."""
+    root: AbsolutePath | None = None
+    """That data set's folder."""
+    split: str | None = None
+    """Its split; by default, the one that papers report."""
+
+
 class Study(Settings):
     grid: dict[str, Any] = {}
     """Settings, each with a list of values. Every combination is a cell."""
@@ -213,6 +242,8 @@ class Recipe(Rules, Runtime):
     """That share."""
     ids: AbsolutePath | None = None
     """A file of ids, one a line: only those samples are prepared, evaluated or scored."""
+    fps: float | None = Field(None, gt=0)
+    """The rate of a folder of frames that is named in a command; by default 1, and 24 to segment."""
     output_dir: AbsolutePath | None = None
     """The folder to write."""
     seed: int = Field(0, ge=0, lt=2**31)
@@ -228,6 +259,7 @@ class Recipe(Rules, Runtime):
     sft: Sft = Sft()
     grpo: Grpo = Grpo()
     eval: Evaluation = Evaluation()
+    segment: Segment = Segment()
     study: Study = Study()
 
     @property
@@ -242,12 +274,15 @@ class Recipe(Rules, Runtime):
     def journal_dir(self) -> Path | None:
         return self.teacher.journal_dir or (self.output_dir and self.output_dir / "replies")
 
+    def optional_model(self) -> str | None:
+        """With no `model`, a teacher that was named stands in for it."""
+        is_named = self.teacher.kind == "endpoint" and {"model", "base_url"} & self.teacher.model_fields_set
+        return self.model or (TEACHER if is_named else None)
+
     def require_model(self) -> str:
-        if not self.model and self.teacher.kind == "endpoint" and {"model", "base_url"} & self.teacher.model_fields_set:
-            return TEACHER
-        if not self.model:
+        if not (model := self.optional_model()):
             raise UserError("no model: give --model, or a recipe such as --config smolvlm2")
-        return self.model
+        return model
 
     def require_output_dir(self) -> Path:
         if not self.output_dir:

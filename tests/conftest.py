@@ -13,6 +13,7 @@ from helpers import KEY, RULES, look, patchy_frames, randomise_adapter, write_vi
 from hypothesis import settings
 from mock_teacher import serve
 from random_models import save_random_model
+from transformers import Sam2VideoConfig, Sam2VideoModel, Sam2VideoProcessor
 
 from cog.cli import main
 from cog.datasets.samples_file import write_samples
@@ -21,7 +22,7 @@ from cog.episode.samples import Sample, Task, Track
 from cog.episode.trajectory import Trajectory
 from cog.policies.checkpoint import Training, write_training
 from cog.policies.local.weights import add_adapter, load_model
-from cog.settings import Lora, Runtime
+from cog.settings import Lora, Runtime, Segment
 from cog.training.export import export
 from cog.video.boxes import Box
 
@@ -165,6 +166,21 @@ def short_run(short_recipe):
     folder = short_recipe.parent / "run"
     assert main(["run", "--config", str(short_recipe), "--output_dir", str(folder)]) == 0
     return folder
+
+
+@pytest.fixture(scope="session")
+def small_sam2(tmp_path_factory):
+    """SAM2's real weights, set to take frames of 256 pixels. It still follows plain shapes, and is 50 times quicker."""
+    name, folder = Segment().tracker, tmp_path_factory.mktemp("sam2")
+    config = Sam2VideoConfig.from_pretrained(name, image_size=256, memory_attention_rope_feat_sizes=[16, 16])
+    config.prompt_encoder_config.image_size = 256
+    config.vision_config.backbone_feature_sizes = [[64, 64], [32, 32], [16, 16]]
+    Sam2VideoModel.from_pretrained(name, config=config).save_pretrained(folder)
+    processor = Sam2VideoProcessor.from_pretrained(name)
+    processor.target_size = 256
+    processor.image_processor.size = processor.video_processor.size = {"height": 256, "width": 256}
+    processor.save_pretrained(folder)
+    return str(folder)
 
 
 @pytest.fixture

@@ -204,7 +204,7 @@ def test_a_budget_stops_the_run_and_holds_across_restarts(server, search, glimps
     for _ in range(2):
         result = glimpse(*words, f"--teacher.budget_{name}", budget)
         assert (result["searched"], result["unfinished"], result["calls"], len(server.requests)) == (2, 3, 15, 15)
-    assert glimpse(*words)["solved"] == 5 and len(server.requests) == 30
+    assert glimpse(*words, f"--teacher.budget_{name}", "null")["solved"] == 5 and len(server.requests) == 30
 
 
 def test_a_dry_run_bounds_the_calls_and_makes_none(server, search, glimpse, monkeypatch, tmp_path):

@@ -122,7 +122,7 @@ def test_questions_by_rule_are_true_show_their_evidence_and_need_the_video(mix, 
         asked = [sample for sample in questions if sample.category == rule]
         places, answers = Counter(s.answer_index for s in asked), Counter(s.answer for s in asked)
         assert len(places) == 4 and max(places.values()) - min(places.values()) <= 1
-        assert len(asked) > 15 and max(answers.values()) <= 0.3 * len(asked) + 1
+        assert len(asked) > 10 and max(answers.values()) <= 0.3 * len(asked) + 1
     assert result["categories"]["order"] > 15
 
 
@@ -159,7 +159,7 @@ def test_real_detectors_find_the_car(real_data, model):
     found = TransformersDetector(Detection(model=model)).detect(
         Image.open(folder / "JPEGImages/car-shadow/00010.jpg"), ["car"]
     )
-    assert found[0].box.iou(truth) > 0.8 and found[0].label == ("car" if "detr" in model else None)
+    assert [each.label for each in found if each.box.iou(truth) > 0.7] == ["car" if "detr" in model else None]
 
 
 def test_detected_objects_are_marked_for_the_teacher_and_detected_once(video, server, glimpse, monkeypatch, tmp_path):

@@ -2,12 +2,14 @@
 
 import json
 from argparse import Namespace
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cog.cli.display import show_comparison, show_figures, show_scores, show_study, show_table
+from cog.cli.display import show_comparison, show_figures, show_scores, show_segmentation, show_study, show_table
+from cog.errors import UserError
 from cog.pipeline.recipes import RECIPE_FILE, TRAINED_STAGES, holds_training, load_recipe, resolve_model
 from cog.settings import Recipe
 
@@ -26,6 +28,7 @@ def recipe_for(arguments: Namespace, overrides: dict[str, Any]) -> Recipe:
     """Without --config, a run that has begun goes on under the recipe in its folder."""
     name = arguments.command
     config = arguments.config or ("demo" if name == "demo" else None)
+    overrides = overrides | ({"segment.online": True} if getattr(arguments, "online", False) else {})
     folder = Path(str(overrides.get("output_dir"))).expanduser()
     if not config and COMMANDS[name].call is _stage and holds_training(folder):
         config = folder / RECIPE_FILE
@@ -58,8 +61,17 @@ def _score(recipe: Recipe, arguments: Namespace) -> Result:
     from cog.datasets import catalogue
     from cog.evaluation.scoring import score_questions
 
+    if arguments.name.lower() == "masks":
+        from cog.evaluation.mask_scoring import score_folders
+
+        return score_folders(arguments.root, arguments.predictions)
     name = catalogue.plain_name(arguments.name)
     split = arguments.split or catalogue.default_split(name)
+    if name not in catalogue.QUESTIONS:
+        from cog.evaluation.mask_scoring import listed_clips, score_clips
+
+        clips = listed_clips(catalogue.clip_set_name(name), arguments.root, split, recipe.ids)
+        return score_clips(name, clips, arguments.predictions)[0]
     files = (arguments.predictions, arguments.spans, recipe.ids, arguments.submission)
     return score_questions(name, arguments.root, split, *files)
 
@@ -93,7 +105,8 @@ def _ask(recipe: Recipe, arguments: Namespace) -> Result:
     from cog.episode.samples import Task
 
     model = recipe.require_model()
-    task = Task.about(arguments.video, arguments.question, arguments.choices, "find" if arguments.find else "question")
+    kind: Any = "find" if arguments.find else "question"
+    task = Task.about(arguments.video, arguments.question, arguments.choices, kind, recipe.fps)
     task.open()  # before the model loads
     from cog.pipeline.reasoner import Reasoner
 
@@ -101,12 +114,30 @@ def _ask(recipe: Recipe, arguments: Namespace) -> Result:
     return prediction.to_dict()
 
 
+def _segment(recipe: Recipe, arguments: Namespace) -> Result:
+    from cog.pipeline.segmenting import segment, segment_stream, segmenting_task
+
+    recipe.require_output_dir()
+    if recipe.segment.dataset and not arguments.video:
+        from cog.pipeline.segmenting_sets import segment_set
+
+        return segment_set(recipe)
+    if not arguments.query:
+        raise UserError("give a video and a query, or --segment.dataset and --segment.root")
+    task = segmenting_task(arguments.video, arguments.query, recipe)
+    if not recipe.segment.online:
+        return segment(task, recipe).summary
+    summary: Result = {}
+    deque(segment_stream(task, task.question, recipe, summary), maxlen=0)
+    return summary
+
+
 def _frames(recipe: Recipe, arguments: Namespace) -> Result:
     from cog.video.decode import open_video
     from cog.video.pictures import Overview
 
     output = recipe.require_output_dir()
-    return {"frames": Overview.of(open_video(arguments.video), recipe.num_frames).save(output)}
+    return {"frames": Overview.of(open_video(arguments.video, recipe.fps), recipe.num_frames).save(output)}
 
 
 def _show_json(result: Result) -> str:
@@ -185,6 +216,16 @@ COMMANDS = {
             "question": {},
             "--choices": {"nargs": "+", "metavar": "CHOICE"},
             "--find": {"action": "store_true", "help": "the question describes objects to box"},
+        },
+    ),
+    "segment": Command(
+        "masks for whatever a query refers to, in every frame",
+        _segment,
+        show_segmentation,
+        {
+            "video": _VIDEO | {"nargs": "?"},
+            "query": {"nargs": "?"},
+            "--online": {"action": "store_true", "help": "use no frame later than the one being masked"},
         },
     ),
     "frames": Command("save the frames that a model would be shown", _frames, _show_json, {"video": _VIDEO}),

@@ -32,10 +32,24 @@ def show_table(result: Result) -> str:
 
 def show_scores(result: Result) -> str:
     rows = [(name, value, result["intervals"].get(name)) for name, value in result["metrics"].items()]
+    for protocol, scores in result.get("protocols", {}).items():
+        rows += [
+            (f"{name} ({protocol})", value, None) for name, value in scores.items() if protocol != result["protocol"]
+        ]
     counts = ", ".join(f"{name} {value}" for name, value in result.items() if isinstance(value, int))
     return "\n\n".join(
         filter(None, [_columns([("metric", "score", "95% interval"), *rows]), _groups(result["groups"]), counts])
     )
+
+
+def show_segmentation(result: Result) -> str:
+    if "query" not in result:  # a whole data set
+        return (show_scores(result) + "\n" if "metrics" in result else "") + f"The masks are in {result['masks']}"
+    lines = [
+        f"{each['index']}: {each['description']} (keyframe {each['keyframe']})" for each in result.get("instances", ())
+    ]
+    lines += [] if result["found"] else ["Nothing was found, so the masks are empty."]
+    return "\n".join([*lines, f"{result['frames']} masks are in {result['masks']}; see {result['overlay']}"])
 
 
 def show_comparison(result: Result) -> str:

@@ -18,6 +18,9 @@ class Reader(NamedTuple):
     default_split: str
 
 
+WORLD = "world"
+"""The held-out find tasks in a demo's folder."""
+
 QUESTIONS = {
     "nextqa": Reader("cog.datasets.qa.nextqa:read_nextqa", "val"),
     "nextgqa": Reader("cog.datasets.qa.nextqa:read_nextgqa", "val"),
@@ -31,6 +34,7 @@ CLIPS = {
     "ref_youtube_vos": Reader("cog.datasets.vos.readers:read_ref_youtube_vos", "valid"),
     "revos": Reader("cog.datasets.vos.readers:read_revos", "valid"),
     "reason_vos": Reader("cog.datasets.vos.readers:read_reason_vos", "test"),
+    WORLD: Reader("cog.datasets.vos.world:read_world", "test"),
 }
 SA2VA = "sa2va"
 """A mix of sets, with questions that we build."""
@@ -42,6 +46,12 @@ def plain_name(name: str) -> str:
     if (key := name.lower().replace("-", "").replace("_", "")) not in spelt:
         raise UserError(f"no reader for {name}; there are {', '.join(spelt.values())}")
     return spelt[key]
+
+
+def clip_set_name(name: str) -> str:
+    if (plain := plain_name(name)) not in CLIPS:
+        raise UserError(f"{name} has no masks to segment; these have: {', '.join(CLIPS)}")
+    return plain
 
 
 def default_split(name: str) -> str:

@@ -41,12 +41,19 @@ class Task:
             raise UserError("a choice is empty")
 
     @classmethod
-    def about(cls, video: str | Path, text: str, choices: Sequence[str] | None = None, kind: Kind = "question") -> Self:
+    def about(
+        cls,
+        video: str | Path,
+        text: str,
+        choices: Sequence[str] | None = None,
+        kind: Kind = "question",
+        fps: float | None = None,
+    ) -> Self:
         """A task as someone asks it, outside any samples file."""
         if isinstance(choices, str):
             raise UserError("choices must be a list of texts, not one text")
         path = Path(video).expanduser()
-        return cls(path.name, path, text.strip(), tuple(str(choice).strip() for choice in choices or ()), kind)
+        return cls(path.name, path, text.strip(), tuple(str(choice).strip() for choice in choices or ()), kind, fps)
 
     def open(self) -> Video:
         with located(f"sample {self.id}"):

@@ -16,9 +16,13 @@ Interval = list[float] | None
 
 
 def means(records: Sequence[Record]) -> dict[str, float]:
-    """Each score over the records that have it."""
+    """Each score over the records that have it, by their `weight` if they have one."""
     names = dict.fromkeys(name for record in records for name in record["scores"])
-    return {name: 100 * fmean(r["scores"][name] for r in records if name in r["scores"]) for name in names}
+    having = {name: [record for record in records if name in record["scores"]] for name in names}
+    return {
+        name: 100 * fmean([r["scores"][name] for r in some], [r.get("weight", 1) for r in some])
+        for name, some in having.items()
+    }
 
 
 def intervals(records: Sequence[Record]) -> dict[str, Interval]:
@@ -29,7 +33,8 @@ def intervals(records: Sequence[Record]) -> dict[str, Interval]:
         return dict.fromkeys(names)
     scores = np.array([[record["scores"].get(name, np.nan) for name in names] for record in records])
     by_video = np.zeros((len(row_of), 2 * len(names)))
-    np.add.at(by_video, rows, np.hstack([np.nan_to_num(scores), ~np.isnan(scores)]))
+    weights = np.array([[record.get("weight", 1)] for record in records])
+    np.add.at(by_video, rows, weights * np.hstack([np.nan_to_num(scores), ~np.isnan(scores)]))
     rng, videos = np.random.default_rng(0), len(row_of)
     drawn = np.array(
         [np.bincount(rng.integers(videos, size=videos), minlength=videos) @ by_video for _ in range(RESAMPLES)]

@@ -25,7 +25,7 @@ Samples = Sequence[Sample]
 def load_split(recipe: Recipe, training: bool, shared: Path | None = None) -> tuple[Samples, Samples]:
     """Training and held-out samples. Where nothing is trained, nothing needs holding out, and all are scored."""
     if recipe.world and not recipe.samples:
-        folder = _draw(recipe, shared)
+        folder = draw(recipe, shared)
         return _read(folder / "train.jsonl"), _read(recipe.eval_samples or folder / "test.jsonl", recipe.ids)
     if not training and (path := recipe.eval_samples or recipe.samples):
         return [], _read(path, recipe.ids)
@@ -90,7 +90,7 @@ def _read(path: Path, ids: Path | None = None) -> Samples:
     return samples
 
 
-def _draw(recipe: Recipe, shared: Path | None) -> Path:
+def draw(recipe: Recipe, shared: Path | None) -> Path:
     """Return the folder that holds the world: the run's own, or one that the runs of a study share."""
     world = recipe.world
     assert world

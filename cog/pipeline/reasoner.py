@@ -44,12 +44,12 @@ class Reasoner:
             raise UserError(f"`--model {TEACHER}` is for a model behind an endpoint, and {recipe.teacher.model} is not")
 
     def ask(self, video: str | Path, question: str, choices: Sequence[str] | None = None) -> Prediction:
-        [prediction] = self.predict([Task.about(video, question, choices)])
+        [prediction] = self.predict([Task.about(video, question, choices, fps=self.recipe.fps)])
         return prediction
 
     def find(self, video: str | Path, query: str) -> Prediction:
         """Box the objects that a query describes; they are the prediction's `targets`."""
-        [prediction] = self.predict([Task.about(video, query, kind="find")])
+        [prediction] = self.predict([Task.about(video, query, kind="find", fps=self.recipe.fps)])
         return prediction
 
     def predict(self, tasks: Sequence[Task], blank_crops: bool = False) -> Iterator[Prediction]:

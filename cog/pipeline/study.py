@@ -54,6 +54,11 @@ def cells(recipe: Recipe) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _run_cell(recipe: Recipe, shared: Path) -> dict[str, list[Record]]:
+    if recipe.segment.dataset:
+        from cog.pipeline.segmenting_sets import segment_set
+
+        segment_set(recipe, shared)
+        return {"segment": ranks.on_main(lambda: read_predictions(recipe.require_output_dir()))}
     stages: list[str] = list(recipe.study.stages)
     run = Run(recipe, training=stages != ["base"], shared=shared)
     trained = run.grpo() if "grpo" in stages else run.sft() if "sft" in stages else {}

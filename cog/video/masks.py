@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from pycocotools import mask as coco
 from scipy.ndimage import find_objects
 
 from cog.errors import UserError
 from cog.video.boxes import Box
 from cog.video.decode import MAX_FRAME_PIXELS, open_image
+from cog.video.drawing import PALETTE
 
 Rle = dict[str, Any]
 
@@ -70,3 +72,14 @@ def _checked(rle: Rle) -> Any:
         ):
             return {"size": [int(height), int(width)], "counts": counts}
     raise UserError(f"not a compressed COCO run-length mask: {rle!s:.80}")
+
+
+def write_label_map(path: Path, labels: np.ndarray) -> None:
+    image = Image.fromarray(labels.astype(np.uint8, copy=False))
+    image.putpalette(PALETTE.tobytes())
+    image.save(path, compress_level=1)
+
+
+def write_binary_mask(path: Path, mask: np.ndarray) -> None:
+    """In 0 and 255, as the benchmarks' servers take it."""
+    Image.fromarray(mask.view(np.uint8) * np.uint8(255)).save(path, compress_level=1)

@@ -18,7 +18,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-BENCHMARKS = {"grpo": "grpo_step", "search": "teacher_search"}
+BENCHMARKS = {"grpo": "grpo_step", "search": "teacher_search", "jf": "mask_metrics", "track": "tracking"}
 SIDES = ("ours", "baseline")
 
 
@@ -69,6 +69,11 @@ def compare(options):
         for process in multiprocessing.active_children():
             process.join()
     ours, baseline = (waiting[side] for side in SIDES)
+    quality = {
+        f"{side}_quality": report["work"].pop("quality")
+        for side, report in waiting.items()
+        if "quality" in report["work"]
+    }
     if ours["work"] != baseline["work"]:
         raise SystemExit(f"the sides did different work: {ours['work']} against {baseline['work']}")
     ours_s, baseline_s = (statistics.median(seconds[side]) for side in SIDES)
@@ -80,6 +85,7 @@ def compare(options):
         "baseline_peak_gb": baseline["peak"] / 1e9,
         "steps_s": seconds,
         "work": ours["work"],
+        **quality,
     }
 
 
@@ -90,7 +96,9 @@ def prepare(module, folder, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("name", choices=BENCHMARKS)
-    parser.add_argument("--steps", type=int, help="for each side, by default 3 (search: 1); the median counts")
+    parser.add_argument(
+        "--steps", type=int, help="for each side, by default 3 (search and track: 1); the median counts"
+    )
     parser.add_argument(
         "--model", default="HuggingFaceTB/SmolVLM2-256M-Video-Instruct", help="or random:7b, random:qwen"
     )
@@ -103,9 +111,11 @@ def main():
     parser.add_argument("--checkpointing", action="store_true", help="activation checkpointing, on both sides")
     parser.add_argument("--questions", type=int, default=48, help="for search")
     parser.add_argument("--latency", type=float, default=0.5, help="seconds for each of the teacher's replies")
+    parser.add_argument("--height", type=int, default=480, help="of the masks, for jf")
+    parser.add_argument("--track_frames", type=int, default=16, help="for track")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    options.steps = options.steps or (1 if options.name == "search" else 3)
+    options.steps = options.steps or (1 if options.name in ("search", "track") else 3)
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     result = compare(options)
     print(json.dumps(result, indent=None if options.json else 2))

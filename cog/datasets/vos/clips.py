@@ -43,6 +43,8 @@ class Clip:
     """In a video file, every this-many-th frame is labelled."""
     names: Mapping[str, str] = field(default_factory=dict)
     """A short name for some objects, where the set has them apart from its queries."""
+    foreground: Masks | None = None
+    """All annotated objects as one, under the clip's name. ReVOS measures robustness against it."""
 
     def indices(self) -> list[int]:
         """Where each labelled frame stands in the video."""

@@ -1,8 +1,10 @@
 """Ref-DAVIS17, Ref-YouTube-VOS, MeViS, ReVOS, ReasonVOS and Ref-SAV, from their files as published."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from threading import Lock
 from typing import Any, Generic, TypeVar
 
 from pydantic import Field, RootModel
@@ -48,6 +50,10 @@ class _ListedVideo(Published):
     frames: list[str]
     height: int | None = None
     width: int | None = None
+
+
+class _Foreground(Published):
+    masks_rle: list[Any]
 
 
 class _ReasonExpression(Published):
@@ -97,7 +103,16 @@ def read_mevis(root: Path, split: str) -> Iterator[Clip]:
 
 def read_revos(root: Path, split: str) -> Iterator[Clip]:
     frames = root / "JPEGImages" if (root / "JPEGImages").is_dir() else root  # Sa2VA's copy has no such folder
-    return _read_run_lengths(find_file(root, f"meta_expressions_{split}_.json"), frames, root / "mask_dict.json")
+    path = root / "mask_dict_foreground.json"
+    foregrounds = cache(lambda: read_model(path, RootModel[dict[str, _Foreground]]).root)
+
+    def foreground(clip: Clip) -> Mapping[str, Sequence[Rle | None]]:
+        if clip.name not in foregrounds() or len(foregrounds()[clip.name].masks_rle) != len(clip.frames):
+            raise UserError(f"{path} does not have {len(clip.frames)} masks for {clip.name}")
+        return {clip.name: foregrounds()[clip.name].masks_rle}
+
+    for clip in _read_run_lengths(find_file(root, f"meta_expressions_{split}_.json"), frames, root / "mask_dict.json"):
+        yield replace(clip, foreground=RunLengths(path, partial(foreground, clip))) if path.exists() else clip
 
 
 def read_reason_vos(root: Path, split: str) -> Iterator[Clip]:
@@ -158,9 +173,11 @@ def _read_label_maps(root: Path, split: str, fps: float) -> Iterator[Clip]:
 
 
 def _read_run_lengths(meta: Path, frames: Path, mask_file: Path | None) -> Iterator[Clip]:
-    @cache
+    lock, read_once = Lock(), cache(lambda: read_json(mask_file) if mask_file else {})
+
     def everything() -> Any:
-        return read_json(mask_file) if mask_file else {}
+        with lock:  # it is large, and clips are scored in threads
+            return read_once()
 
     def rles_of(objects: Sequence[str], count: int) -> Mapping[str, Sequence[Rle | None]]:
         if wrong := [name for name in objects if name not in everything() or len(everything()[name]) != count]:

@@ -2,3 +2,7 @@
 extends: qwen2.5-vl-7b
 study:
   grid: {eval.best_of: [1, 2, 4, 8, 10]}
+
+demo:
+  study:
+    grid: {eval.best_of: [1, 2, 4, 8]}

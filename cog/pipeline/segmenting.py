@@ -1,0 +1,144 @@
+"""One video and one query, to masks: what `glimpse segment` and `cog.segment` do."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from cog.episode.samples import Task
+from cog.errors import UserError
+from cog.pipeline.thinkvideo import ThinkVideo
+from cog.settings import Recipe
+from cog.spool import Spool
+from cog.thinkvideo.online import Moment
+from cog.thinkvideo.outputs import SUMMARY, check_folder, writing
+from cog.thinkvideo.parts import without_overlap
+from cog.video.decode import FrameFolder, Video
+from cog.video.masks import Rle, decode_rle, encode_rle
+
+log = logging.getLogger(__name__)
+
+STREAM_FPS = 24.0
+"""For frames that come without times. Those that are worth tracking through are consecutive."""
+
+Frames = Iterable[Image.Image | np.ndarray]
+
+
+@dataclass(frozen=True)
+class Segmentation(Sequence[np.ndarray]):
+    """A label map for each frame, in which instance n has the value n. They wait on disk until they are asked for."""
+
+    summary: dict[str, Any]
+    _rles: Sequence[list[Rle]]
+    _shape: tuple[int, int]
+
+    @property
+    def instances(self) -> list[dict[str, Any]]:
+        return self.summary["instances"]
+
+    @property
+    def reasoning(self) -> str:
+        return self.summary["reasoning"]
+
+    def __len__(self) -> int:
+        return len(self._rles)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        return without_overlap(list(map(decode_rle, self._rles[index])), self._shape)
+
+
+def segmenting_task(video: str | Path, query: str, recipe: Recipe) -> Task:
+    return Task.about(video, query, kind="find", fps=recipe.fps or STREAM_FPS)
+
+
+def segment(task: Task, recipe: Recipe) -> Segmentation:
+    video, folder = task.open(), recipe.output_dir
+    if folder:
+        check_folder(folder, task.video)
+    with ThinkVideo(recipe) as parts:
+        instances, reasoning = parts.select(task)
+        described = [
+            {"index": number, "keyframe": each.keyframe, "seconds": float(video.seconds[each.keyframe])}
+            | {"description": each.description, "boxes": [list(region.box) for region in each.regions]}
+            for number, each in enumerate(instances, 1)
+        ]
+        summary = {"query": task.question, "selector": parts.kind, "found": bool(instances), "instances": described}
+        summary |= {"reasoning": reasoning, "frames": len(video.seconds)}
+
+        def tracked() -> Iterator[list[Rle]]:
+            frames = video.read(range(len(video.seconds)))
+            with writing(folder, summary) if folder else nullcontext() as write:
+                for index, [labels] in enumerate(parts.track(video, [instances])):
+                    if write:
+                        write(frame_name(video, index), float(video.seconds[index]), next(frames)[1], labels, {})
+                    yield [encode_rle(labels == number) for number in range(1, len(instances) + 1)]
+
+        rles = Spool(tracked())
+    _say_if_empty(summary)
+    return Segmentation(summary | _paths(folder), rles, video.size[::-1])
+
+
+def segment_stream(source: Task | Frames, query: str, recipe: Recipe, summary: dict[str, Any]) -> Iterator[np.ndarray]:
+    """Yield each frame's labels before the next is read. `summary` is kept up to date."""
+    video, folder = source.open() if isinstance(source, Task) else None, recipe.output_dir
+    frames = (frame for _, frame in video.read(range(len(video.seconds)))) if video else map(_as_image, source)  # type: ignore[arg-type]
+    if folder:
+        check_folder(folder, video.path if video else None)
+    summary |= {"query": query, "found": False, "frames": 0, "keyframes": 0, "no_verdict": 0, **_paths(folder)}
+    with ThinkVideo(recipe) as parts, writing(folder, summary) if folder else nullcontext() as write:
+        summary["selector"] = parts.kind
+        for index, moment in zip(
+            count(), parts.stream(frames, query, source.id if isinstance(source, Task) else query)
+        ):
+            _note(summary, moment)
+            if write:
+                seconds = float(video.seconds[index]) if video else index / (recipe.fps or STREAM_FPS)
+                write(frame_name(video, index), seconds, moment.frame, moment.labels, _judgement(moment))
+            try:
+                yield moment.labels
+            except GeneratorExit:  # a live stream has no end but the caller's, and its files should be whole
+                break
+    if summary["no_verdict"]:
+        log.warning("%d replies were no verdict, and left the target as it was", summary["no_verdict"])
+    _say_if_empty(summary)
+
+
+def frame_name(video: Video | None, index: int) -> str:
+    return video.files[index].stem if isinstance(video, FrameFolder) else f"{index:05}"
+
+
+def _as_image(frame: Image.Image | np.ndarray) -> Image.Image:
+    if isinstance(frame, np.ndarray) and frame.dtype == np.uint8 and frame.ndim == 3 and frame.shape[2] == 3:
+        return Image.fromarray(frame)
+    if not isinstance(frame, Image.Image):
+        raise UserError(f"a frame is a PIL image or a uint8 array of height x width x RGB, and not {frame!r:.60}")
+    return frame.convert("RGB")
+
+
+def _note(summary: dict[str, Any], moment: Moment) -> None:
+    summary["frames"] += 1
+    summary["keyframes"] += moment.is_keyframe
+    summary["no_verdict"] += bool(moment.verdict and moment.verdict.accepted is None)
+    summary["found"] = bool(summary["keyframes"])
+
+
+def _judgement(moment: Moment) -> dict[str, Any]:
+    return {"is_keyframe": moment.is_keyframe, **moment.verdict._asdict()} if moment.verdict else {}
+
+
+def _paths(folder: Path | None) -> dict[str, str]:
+    names = {"masks": "masks", "overlay": "overlay.mp4", "summary": SUMMARY}
+    return {key: str(folder / name) for key, name in names.items()} if folder else {}
+
+
+def _say_if_empty(summary: dict[str, Any]) -> None:
+    if not summary["found"]:
+        log.warning('nothing was found for "%s", so every mask is empty', summary["query"])

@@ -1,0 +1,130 @@
+"""ThinkVideo on every query of a data set: masks in the benchmark's own layout, and their scores."""
+
+import logging
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from cog import ranks
+from cog.datasets import catalogue
+from cog.datasets.vos.clips import Clip, Query
+from cog.errors import SampleError, UserError, some_of
+from cog.evaluation.mask_scoring import listed_clips, score_clips
+from cog.files import digest, digest_each, write_json, write_json_lines, write_record, write_text
+from cog.journal import Record, journalled
+from cog.pipeline.data import draw
+from cog.pipeline.evaluating import METRICS, PREDICTIONS
+from cog.pipeline.recipes import RECIPE_FILE, dump_recipe, holds_training
+from cog.pipeline.thinkvideo import ThinkVideo
+from cog.policies.checkpoint import identify
+from cog.settings import TEACHER, Recipe, Rules
+from cog.video.decode import digest_video
+from cog.video.masks import write_binary_mask
+
+log = logging.getLogger(__name__)
+
+
+def segment_set(recipe: Recipe, shared: Path | None = None) -> dict[str, Any]:
+    """A rerun does only the videos that are left. Other settings get a folder of their own."""
+    run, settings = recipe.require_output_dir(), recipe.segment
+    name = catalogue.clip_set_name(settings.dataset or "")
+    if holds_training(run):
+        raise UserError(f"{run} holds a training run, whose recipe and metrics this would replace: use another folder")
+    root = settings.root or (draw(recipe, shared) if name == catalogue.WORLD and recipe.world else None)
+    if not root:
+        raise UserError(f"give --segment.root, the folder of {name}")
+    clips = listed_clips(name, root, settings.split or catalogue.default_split(name), recipe.ids)
+    if missing := [clip.video for clip in clips if not clip.video.exists()]:
+        raise UserError(f"{root}: {len(missing)} videos are missing: {some_of(missing)}")
+    with ThinkVideo(recipe) as parts:
+        shaping = _settings(recipe, parts.model, clips)
+        folder = run / f"segment-{digest(shaping)[:8]}"
+        ranks.on_main(lambda: write_record(folder / "settings.json", shaping))
+
+        def work(pending: list[Clip]) -> Iterator[Record]:
+            return (_segment_clip(parts, clip, folder / "masks") for clip in pending)
+
+        done = journalled({clip.name: clip for clip in clips}, work, 1, folder / "videos.jsonl")
+        queries = {
+            query["id"]: query for clip in tqdm(done, "segment", len(clips), unit="video") for query in clip["queries"]
+        }
+    failed = [query["error"] for query in queries.values() if "error" in query]
+    if len(failed) == len(queries):
+        raise UserError(f"no query could be segmented: {failed[0]}")
+    if failed:
+        log.warning("%d queries failed, score 0, and are tried again next time: %s", len(failed), some_of(failed))
+    result = {"masks": str(folder / "masks"), "count": len(queries), "failed": len(failed)}
+    return result | ranks.on_main(lambda: _score(name, clips, queries, folder, recipe) if clips[0].masks else {})
+
+
+def _score(
+    name: str, clips: Sequence[Clip], queries: dict[str, Record], folder: Path, recipe: Recipe
+) -> dict[str, Any]:
+    summary, records = score_clips(name, clips, folder / "masks")
+    write_json_lines(folder / PREDICTIONS, (queries[record["id"]] | record for record in records))
+    write_json(
+        folder.parent / METRICS, {"segment": summary["metrics"] | {"predictions": f"{folder.name}/{PREDICTIONS}"}}
+    )
+    write_text(folder.parent / RECIPE_FILE, dump_recipe(recipe))
+    return summary
+
+
+def _settings(recipe: Recipe, model: str | None, clips: Sequence[Clip]) -> dict[str, Any]:
+    named = {*Rules.model_fields, "seed", "dtype", "segment", "detector", "eval"}
+    settings = recipe.model_dump(mode="json", include=named, exclude={"segment": {"root"}, "eval": {"batch_size"}})
+    settings["model"] = (
+        recipe.teacher.model_dump(include={"model", "request"}) if model == TEACHER else model and identify(model)
+    )
+    texts = ((digest_video(clip.video), [(query.id, query.text) for query in clip.queries]) for clip in clips)
+    return settings | {"samples": digest_each(texts)}
+
+
+def _segment_clip(parts: ThinkVideo, clip: Clip, masks: Path) -> Record:
+    started, records = time.perf_counter(), {query.id: dict[str, Any](id=query.id) for query in clip.queries}
+    try:
+        names = dict(zip(clip.indices(), clip.frames, strict=True))
+        for query in clip.queries:
+            folder = (masks / query.folder).resolve()
+            if not all((folder / f"{name}.png").resolve().is_relative_to(masks.resolve()) for name in clip.frames):
+                raise UserError(f"the masks of {query.id} would be written outside {masks}")
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+        for query, index, labels in (_online if parts.settings.online else _offline)(parts, clip, records):
+            if index in names:
+                write_binary_mask(masks / query.folder / f"{names[index]}.png", labels > 0)
+    except SampleError as error:
+        records = {key: record | {"error": str(error)} for key, record in records.items()}
+    seconds = (time.perf_counter() - started) / len(records)
+    errors = [record["error"] for record in records.values() if "error" in record]
+    return {"queries": [record | {"seconds": seconds} for record in records.values()]} | (
+        {"error": errors[0]} if errors else {}
+    )
+
+
+def _offline(parts: ThinkVideo, clip: Clip, records: dict[str, Record]) -> Iterator[tuple[Query, int, np.ndarray]]:
+    video, selected = clip.task(clip.name, "-").open(), {}
+    for query in clip.queries:
+        try:
+            selected[query], reasoning = parts.select(clip.task(query.id, query.text))
+            records[query.id] |= {"reasoning": reasoning, "keyframes": [each.keyframe for each in selected[query]]}
+        except SampleError as error:
+            records[query.id]["error"] = str(error)
+    for index, maps in enumerate(parts.track(video, list(selected.values()))):
+        yield from ((query, index, labels) for query, labels in zip(selected, maps, strict=True))
+
+
+def _online(parts: ThinkVideo, clip: Clip, records: dict[str, Record]) -> Iterator[tuple[Query, int, np.ndarray]]:
+    video = clip.task(clip.name, "-").open()
+    for query in clip.queries:
+        record = records[query.id]
+        record |= {"keyframes": [], "no_verdict": 0}
+        frames = (frame for _, frame in video.read(range(len(video.seconds))))
+        for index, moment in enumerate(parts.stream(frames, query.text, query.id)):
+            record["keyframes"] += [index] * moment.is_keyframe
+            record["no_verdict"] += bool(moment.verdict and moment.verdict.accepted is None)
+            yield query, index, moment.labels

@@ -1,0 +1,74 @@
+"""A segmentation's folder, written a frame at a time."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from PIL import Image
+
+from cog.errors import UserError
+from cog.files import atomically, write_record
+from cog.video.drawing import with_masks
+from cog.video.masks import encode_rle, write_label_map
+
+SUMMARY = "segmentation.json"
+_OUTPUTS = ("masks", "union", "rle.jsonl", "overlay.mp4")
+_CLOCK = Fraction(1, 90_000)
+
+Write = Callable[[str, float, Image.Image, np.ndarray, dict[str, Any]], None]
+
+
+def check_folder(folder: Path, video: Path | None) -> None:
+    """An earlier segmentation is replaced. Anything else that has one of our names is the user's."""
+    if video and (
+        video.resolve() == folder.resolve()
+        or any(video.resolve().is_relative_to((folder / name).resolve()) for name in _OUTPUTS)
+    ):
+        raise UserError(f"the output in {folder} would replace or join the video {video}: use another folder")
+    if not (folder / SUMMARY).exists() and (taken := [name for name in _OUTPUTS if (folder / name).exists()]):
+        raise UserError(f"{folder} already holds {taken[0]}, which is not from `glimpse segment`: use another folder")
+
+
+@contextmanager
+def writing(folder: Path, summary: dict[str, Any]) -> Iterator[Write]:
+    """Yield a function of a frame's name, time, picture, labels and notes. `summary` is saved as it is at the end."""
+    write_record(folder / SUMMARY, summary | {"finished": False})
+    for name in ("masks", "union"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+        (folder / name).mkdir()
+    (folder / "overlay.mp4").unlink(missing_ok=True)
+    with (
+        (folder / "rle.jsonl").open("w", encoding="utf-8", buffering=1) as rles,
+        atomically(folder / "overlay.mp4") as scratch,
+        # H.264 in 4:2:0 with its index in front is what every browser plays.
+        av.open(scratch, "w", format="mp4", options={"movflags": "faststart"}) as film,
+    ):
+
+        def write(name: str, seconds: float, frame: Image.Image, labels: np.ndarray, notes: dict[str, Any]) -> None:
+            write_label_map(folder / "masks" / f"{name}.png", labels)
+            write_label_map(folder / "union" / f"{name}.png", labels > 0)
+            shown = {
+                int(number): encode_rle(labels == number)
+                for number in np.flatnonzero(np.bincount(labels.ravel()))
+                if number
+            }
+            rles.write(json.dumps({"frame": name, "seconds": seconds, "instances": shown, **notes}) + "\n")
+            if not film.streams.video:
+                stream = film.add_stream("libx264", options={"preset": "veryfast", "crf": "20"})
+                stream.width, stream.height = (side + side % 2 for side in frame.size)
+                stream.pix_fmt, stream.codec_context.time_base = "yuv420p", _CLOCK
+            picture = av.VideoFrame.from_image(with_masks(frame, labels))
+            picture.time_base, picture.pts = _CLOCK, round(seconds / _CLOCK)
+            film.mux(film.streams.video[0].encode(picture))
+
+        yield write
+        if not film.streams.video:
+            raise UserError("there were no frames to segment")
+        film.mux(film.streams.video[0].encode())
+    write_record(folder / SUMMARY, summary | {"finished": True})
