@@ -70,6 +70,8 @@ def _without_credentials(url: str) -> str:
 class Teacher(Settings):
     model: str = "gpt-5.4-mini"
     """A model at the endpoint, a local model's folder, or `scripted`, which follows labels and needs no key."""
+    plugin: str | None = None
+    """A teacher of your own in its place, as module:name."""
     base_url: Annotated[str, AfterValidator(_without_credentials)] | None = None
     """An OpenAI-compatible endpoint; by default, OpenAI's."""
     api_key_env: str = "OPENAI_API_KEY"
@@ -94,8 +96,10 @@ class Teacher(Settings):
     """How often the scripted teacher looks in the wrong place."""
 
     @property
-    def kind(self) -> Literal["scripted", "local", "endpoint"]:
+    def kind(self) -> Literal["plugin", "scripted", "local", "endpoint"]:
         """A server such as vLLM names its models by folder or Hub name too, so an address decides first."""
+        if self.plugin:
+            return "plugin"
         if self.model == SCRIPTED:
             return "scripted"
         has_address = self.base_url or os.environ.get("OPENAI_BASE_URL")
@@ -147,6 +151,8 @@ class Sft(Settings):
 class Grpo(Settings):
     hard_share: float = Field(0.15, gt=0, le=1)
     """The most of the training set that is taken as hard samples."""
+    reward: str | None = None
+    """A reward of your own, as module:name."""
     only_hard: bool = True
     """Off, that share is drawn at random."""
     alpha: float | None = Field(None, ge=0)
@@ -235,9 +241,11 @@ class Recipe(Rules, Runtime):
     model: str | None = None
     """Qwen2.5-VL or SmolVLM2, by name or folder; to ask or evaluate, also an export, a run or `teacher`."""
     samples: AbsolutePath | None = None
-    """The samples file."""
+    """The samples file: JSON Lines, or a CSV table."""
     eval_samples: AbsolutePath | None = None
     """Held-out samples; by default, a share of the videos in `samples`."""
+    reader: str | None = None
+    """A reader of your own for those files, as module:name."""
     holdout: float = Field(0.1, gt=0, lt=1)
     """That share."""
     ids: AbsolutePath | None = None

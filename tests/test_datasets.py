@@ -180,3 +180,24 @@ def test_ref_davis_with_palette_masks(real_data, glimpse, tmp_path):
     [swan], [dog] = samples[4].evidence, samples[4].distractors
     assert len(samples) == 8 and dog.box_at(0).right <= 0.5 <= swan.box_at(0).left
     assert dog.box_at(3 / 24) and not swan.box_at(3 / 24)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "video,question,A,B,C,answer\na.mp4,What colour?,red,blue,,b\n",
+        "\ufeffMy questions;;;\r\n\r\nVideo;Question;Option 2;Option 1;Answer;\r\n"
+        "a.mp4;What colour?;blue;red;Blue;\r\n;;;\r\n",
+        "video\tquestion\tchoices\tanswer\tcategory\na.mp4\tWhat colour?\tred | blue\tB\t\n",
+    ],
+)
+def test_a_table_of_questions_equals_the_clean_file(tmp_path, text):
+    (tmp_path / "s.csv").write_bytes(text.encode())
+    assert read_samples(tmp_path / "s.csv") == read(tmp_path, json.dumps(LINE))
+
+
+def test_a_line_past_the_limit_and_an_address_are_refused(tmp_path):
+    with pytest.raises(UserError, match="line 1: past the limit of 20,000,000"):
+        read(tmp_path, " " * 20_000_001)
+    with pytest.raises(UserError, match="must be a local path"):
+        read(tmp_path, json.dumps(LINE | {"video": "http://127.0.0.1/a.mp4"}))

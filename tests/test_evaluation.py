@@ -190,3 +190,31 @@ def test_every_cell_of_every_shipped_study_is_a_valid_recipe(path, demo):
     recipes = [vary(study, changes) for _, changes in cells(study)]
     assert len({recipe.model_dump_json() for recipe in recipes}) == len(recipes) >= 1
     assert all((recipe.world is not None) == (recipe.teacher.model == "scripted") == demo for recipe in recipes)
+
+
+def test_bad_videos_and_a_decoder_that_never_returns_cost_only_their_own_samples(
+    video, server, glimpse, monkeypatch, tmp_path
+):
+    whole = video.read_bytes()
+    for name, data in {"good": whole, "empty": b"", "cut": whole[: len(whole) // 2], "hung": whole}.items():
+        (tmp_path / f"{name}.mp4").write_bytes(data)
+    rows = [
+        {"id": name, "video": f"{name}.mp4", "question": "What?", "answer": "tea"}
+        for name in ("empty", "hung", "cut", "good")
+    ]
+    (tmp_path / "s.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    read, never = VideoFile._read, threading.Event()
+
+    def hanging(self, wanted):
+        if self.path.stem == "hung":
+            never.wait()
+        yield from read(self, wanted)
+
+    monkeypatch.setattr(VideoFile, "_read", hanging)
+    monkeypatch.setenv("COG_DECODE_TIMEOUT", "2")
+    server.reply = lambda *_: completion("tea")
+    result = glimpse("eval", "--samples", tmp_path / "s.jsonl", *server.words, "--output_dir", tmp_path / "run")
+    errors = {record["id"]: record.get("error") for record in predictions(tmp_path / "run", result)}
+    assert errors.pop("good") is None and all(f"{name}.mp4" in error for name, error in errors.items())
+    assert (result["metrics"]["accuracy"], len(server.requests)) == (25, 1) and "hung on" in errors["hung"]
+    never.set()

@@ -60,7 +60,7 @@ def copy(run, tmp_path):
 
 
 def stored(folder):
-    derived = ("recipe.yaml", "metrics.json")
+    derived = ("recipe.yaml", "metrics.json", "report.html")
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file() and path.name not in derived}
 
 

@@ -29,6 +29,12 @@ def recipe_for(arguments: Namespace, overrides: dict[str, Any]) -> Recipe:
     name = arguments.command
     config = arguments.config or ("demo" if name == "demo" else None)
     overrides = overrides | ({"segment.online": True} if getattr(arguments, "online", False) else {})
+    if name == "report":
+        if not (arguments.run / RECIPE_FILE).is_file():
+            raise UserError(f"{arguments.run} is not a run folder: it has no {RECIPE_FILE}")
+        # Drawing a run needs neither its model nor its trainers, whose fields take seconds to check.
+        unneeded: Result = {"model": None, "sft": {}, "grpo": {}, "output_dir": arguments.run}
+        config, overrides = arguments.run / RECIPE_FILE, unneeded | overrides
     folder = Path(str(overrides.get("output_dir"))).expanduser()
     if not config and COMMANDS[name].call is _stage and holds_training(folder):
         config = folder / RECIPE_FILE
@@ -93,6 +99,12 @@ def _ablate(recipe: Recipe, _: Namespace) -> Result:
     return run_study(recipe)
 
 
+def _report(recipe: Recipe, arguments: Namespace) -> Result:
+    from cog.pipeline.reporting import write_report
+
+    return write_report(recipe, arguments.output)
+
+
 def _export(recipe: Recipe, arguments: Namespace) -> Result:
     output, adapter = recipe.require_output_dir(), Path(resolve_model(str(arguments.run.absolute())))
     from cog.training.export import export
@@ -109,8 +121,13 @@ def _ask(recipe: Recipe, arguments: Namespace) -> Result:
     task = Task.about(arguments.video, arguments.question, arguments.choices, kind, recipe.fps)
     task.open()  # before the model loads
     from cog.pipeline.reasoner import Reasoner
+    from cog.pipeline.reporting import check_picture_path, save_answer
 
+    if arguments.picture:
+        check_picture_path(arguments.picture)
     [prediction] = Reasoner(model, recipe).predict([task])
+    if arguments.picture:
+        save_answer(prediction.trajectory, arguments.picture)
     return prediction.to_dict()
 
 
@@ -167,7 +184,7 @@ COMMANDS = {
             "--ask_teacher": {"action": "store_true", "help": "for sa2va: the teacher writes questions too"},
         },
     ),
-    "run": Command("search, fine-tune, reinforce, evaluate and export", _stage, show_table, _DRY_RUN),
+    "run": Command("search, fine-tune, reinforce, evaluate, export and report", _stage, show_table, _DRY_RUN),
     "search": Command("find good chains of glimpses with a teacher", _stage, arguments=_DRY_RUN),
     "sft": Command("fine-tune a LoRA adapter on the harvested chains", _stage),
     "grpo": Command("reinforce that adapter on the samples it gets wrong", _stage),
@@ -199,6 +216,14 @@ COMMANDS = {
         show_study,
         {"--demo": {"action": "store_true", "help": "run the study on the synthetic world, sized for a CPU"}},
     ),
+    "report": Command(
+        "a run as one HTML page: its curves, its episodes and its search trees",
+        _report,
+        arguments={
+            "run": {"type": Path, "help": "a run folder"},
+            "--output": {"type": Path, "help": "by default, RUN/report.html"},
+        },
+    ),
     "export": Command(
         "write a run's adapter, settings and model card to a folder",
         _export,
@@ -216,6 +241,7 @@ COMMANDS = {
             "question": {},
             "--choices": {"nargs": "+", "metavar": "CHOICE"},
             "--find": {"action": "store_true", "help": "the question describes objects to box"},
+            "--picture": {"type": Path, "help": "save what the model looked at, as a .png or .html file"},
         },
     ),
     "segment": Command(

@@ -27,7 +27,12 @@ def show_table(result: Result) -> str:
         if "accuracy_blank_crops" in scores:
             rows.append((f"{stage}, blank crops", scores["accuracy_blank_crops"]))
     parts = [_columns(rows), _groups(list(stages.values())[-1]["groups"])]
-    return "\n\n".join(filter(None, [*parts, result.get("export") and f"The trained adapter is in {result['export']}"]))
+    return "\n\n".join(
+        filter(
+            None,
+            [*parts, result.get("export") and f"The trained adapter is in {result['export']}; see {result['report']}"],
+        )
+    )
 
 
 def show_scores(result: Result) -> str:

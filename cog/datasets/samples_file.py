@@ -1,6 +1,7 @@
-"""The samples file: JSON Lines that a person can write by hand. docs/files.md describes it."""
+"""The samples file: JSON Lines or a table, which a person can write by hand. docs/files.md describes it."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -8,11 +9,15 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from cog.datasets.tables import TABLE_SUFFIXES, read_table
 from cog.episode.answers import NO_TARGET, normalise, parse_choice
 from cog.episode.samples import LETTERS, UNLABELLED, Kind, Sample, Task, Track
 from cog.errors import UserError, located, validated
 from cog.files import read_json_lines, write_json_lines
+from cog.plugins import load_plugin
 from cog.video.boxes import Box
+
+_CHOICE_COLUMN = re.compile(r"(?:choice|option)(?!s)[ _]?([a-z]|[0-9]{1,2})|([a-z])")
 
 
 class _Record(BaseModel):
@@ -47,15 +52,21 @@ def read_samples(path: Path) -> list[Sample]:
     return list(stream_samples(path))
 
 
-def stream_samples(path: Path) -> Iterator[Sample]:
-    line_of: dict[str, int] = {}
-    for number, fields in read_json_lines(path):
-        with located(f"{path}, line {number}"):
-            sample = _parse(fields, path.absolute().parent, default_id=f"{path.stem}_{len(line_of) + 1}")
-            if line_of.setdefault(sample.task.id, number) != number:
-                raise UserError(f"the id {sample.task.id} is already on line {line_of[sample.task.id]}")
+def stream_samples(path: Path, reader: str | None = None) -> Iterator[Sample]:
+    """From JSON Lines, a table, or whatever a user's own `reader` reads."""
+    records: Iterable[tuple[int, Any]]
+    if reader:
+        unit, records = "sample", enumerate(load_plugin("reader", reader)(path), 1)
+    else:
+        unit, records = "line", _table_records(path) if path.suffix.lower() in TABLE_SUFFIXES else read_json_lines(path)
+    folder, place_of = (path if path.is_dir() else path.parent).absolute(), dict[str, int]()
+    for number, fields in records:
+        with located(f"{path}, {unit} {number}"):
+            sample = _parse(fields, folder, default_id=f"{path.stem}_{len(place_of) + 1}")
+            if place_of.setdefault(sample.task.id, number) != number:
+                raise UserError(f"the id {sample.task.id} is already on {unit} {place_of[sample.task.id]}")
         yield sample
-    if not line_of:
+    if not place_of:
         raise UserError(f"{path} holds no samples")
 
 
@@ -63,8 +74,27 @@ def write_samples(path: Path, samples: Iterable[Sample]) -> None:
     write_json_lines(path, (_dump(sample, path.parent.resolve()) for sample in samples))
 
 
-def _parse(fields: dict[str, Any], folder: Path, default_id: str) -> Sample:
+def _table_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Choices stand in columns A, B, ... or `choice 1`, `option 2`, ..., or together in `choices` with | between."""
+    for line, row in read_table(path, {"video", "question", "answer"}):
+        places = {match[1] or match[2]: name for name in row if (match := _CHOICE_COLUMN.fullmatch(name))}
+        cells = [row.pop(places[place]) for place in sorted(places, key=lambda place: place.zfill(2))]
+        while cells and not cells[-1]:  # this question has fewer than others
+            cells.pop()
+        fields: dict[str, Any] = {name: cell for name, cell in row.items() if cell or name in ("question", "answer")}
+        if cells and "choices" in fields:
+            raise UserError(f"{path}, line {line}: choices are given both in one column and in several")
+        for name in {"choices", "tags"} & fields.keys():
+            fields[name] = fields[name].split("|")
+        yield line, fields | ({"choices": cells} if cells else {})
+
+
+def _parse(fields: Any, folder: Path, default_id: str) -> Sample:
+    if not isinstance(fields, dict):
+        raise UserError(f"not a dict of a sample's fields, but {fields!r:.60}")
     record = validated(_SampleRecord, {key.strip().lower(): value for key, value in fields.items()})
+    if "://" in record.video:
+        raise UserError("video is an address, and must be a local path: download it first")
     video = (folder / Path(record.video).expanduser()).resolve()
     choices = tuple(record.choices or ())
     task = Task(record.id or default_id, video, record.question, choices, record.kind or "question", record.fps)

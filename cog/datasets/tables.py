@@ -8,6 +8,7 @@ from pathlib import Path
 from cog.errors import UserError
 from cog.files import read_text
 
+TABLE_SUFFIXES = (".csv", ".tsv")
 SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 20
 

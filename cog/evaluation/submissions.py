@@ -12,7 +12,7 @@ from pydantic import AliasChoices, Field, RootModel
 
 from cog.datasets.published import Published
 from cog.datasets.qa.lettered import read_items
-from cog.datasets.tables import read_table
+from cog.datasets.tables import TABLE_SUFFIXES, read_table
 from cog.episode.answers import parse_choice
 from cog.episode.samples import LETTERS, Sample, Span
 from cog.errors import UserError, located, validated
@@ -76,7 +76,7 @@ class _CgResult(Published):
 
 def read_predictions(name: str, path: Path, spans: Path | None = None) -> dict[str, Said]:
     """Ours (JSON Lines or a table, with `id` and `answer`), or the benchmark's own."""
-    if path.suffix.lower() in (".csv", ".tsv"):
+    if path.suffix.lower() in TABLE_SUFFIXES:
         rows = ((row["id"], Said(row["answer"])) for _, row in read_table(path, {"id", "answer"}))
     elif path.is_file() and _FIRST_KEYS.match(read_text(path)):
         rows = _read_ours(path)  # type: ignore[assignment]

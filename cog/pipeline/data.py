@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from cog import ranks
 from cog.datasets.published import only
 from cog.datasets.samples_file import stream_samples
 from cog.datasets.synthetic import draw_world
 from cog.episode.samples import Sample
 from cog.errors import UserError, some_of
-from cog.files import digest, digest_each
+from cog.files import digest, digest_each, link
 from cog.pipeline.stage import Stage
 from cog.settings import Recipe
 from cog.spool import Spool
@@ -26,16 +27,18 @@ def load_split(recipe: Recipe, training: bool, shared: Path | None = None) -> tu
     """Training and held-out samples. Where nothing is trained, nothing needs holding out, and all are scored."""
     if recipe.world and not recipe.samples:
         folder = draw(recipe, shared)
-        return _read(folder / "train.jsonl"), _read(recipe.eval_samples or folder / "test.jsonl", recipe.ids)
+        return _read(folder / "train.jsonl", None), _read(
+            recipe.eval_samples or folder / "test.jsonl", None, recipe.ids
+        )
     if not training and (path := recipe.eval_samples or recipe.samples):
-        return [], _read(path, recipe.ids)
+        return [], _read(path, recipe.reader, recipe.ids)
     if not recipe.samples:
         raise UserError("no samples: give --samples FILE, which `glimpse prepare` can write")
-    samples = _read(recipe.samples)
+    samples = _read(recipe.samples, recipe.reader)
     if not recipe.eval_samples:
         trained, held_out = split_by_video(samples, recipe.holdout, recipe.seed)
         return trained, Spool(_listed(held_out, recipe.ids)) if recipe.ids else held_out
-    held_out = _read(recipe.eval_samples, recipe.ids)
+    held_out = _read(recipe.eval_samples, recipe.reader, recipe.ids)
     videos = _videos(held_out)
     if both := [video for video in _videos(samples) if video in videos]:
         log.warning("%d videos of eval_samples are also trained on: %s", len(both), some_of(both))
@@ -72,7 +75,7 @@ def _listed(samples: Iterable[Sample], ids: Path | None) -> Iterator[Sample]:
     return only(((sample.task.id, sample) for sample in samples), ids)
 
 
-def _read(path: Path, ids: Path | None = None) -> Samples:
+def _read(path: Path, reader: str | None, ids: Path | None = None) -> Samples:
     missing: dict[Path, None] = {}
 
     def checked(sample: Sample) -> Sample:
@@ -84,7 +87,7 @@ def _read(path: Path, ids: Path | None = None) -> Samples:
             missing[sample.task.video] = None
         return sample
 
-    samples = Spool(map(checked, _listed(stream_samples(path), ids)))
+    samples = Spool(map(checked, _listed(stream_samples(path, reader), ids)))
     if missing:
         raise UserError(f"{path}: {len(missing)} videos are missing: {some_of(list(missing))}")
     return samples
@@ -96,7 +99,10 @@ def draw(recipe: Recipe, shared: Path | None) -> Path:
     assert world
     seed = recipe.seed if world.seed is None else world.seed
     settings = {"world": world.model_dump(), "seed": seed}
-    folder = shared / f"world-{digest(settings)[:8]}" if shared else recipe.require_output_dir()
+    own = recipe.require_output_dir() / "world"
+    if shared:
+        ranks.on_main(lambda: link(own, shared / f"world-{digest(settings)[:8]}" / "world"))
+    folder = own.resolve().parent if own.is_symlink() else own.parent
 
     def work(_: Path) -> dict[str, int]:
         draw_world(world, seed, folder)

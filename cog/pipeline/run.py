@@ -11,6 +11,7 @@ from cog.files import digest_files, link, write_json, write_text
 from cog.pipeline.data import fingerprint, load_split
 from cog.pipeline.evaluating import METRICS, Evaluator
 from cog.pipeline.recipes import RECIPE_FILE, TRAINED_STAGES, dump_recipe, holds_training
+from cog.pipeline.reporting import write_report
 from cog.pipeline.searching import run_search
 from cog.pipeline.stage import Stage
 from cog.policies.checkpoint import ADAPTER_WEIGHTS, identify, is_adapter, read_training
@@ -19,7 +20,7 @@ from cog.settings import TEACHER, Recipe, Rules
 _LOGISTICS = {"logging_steps", "save_steps", "save_strategy", "save_total_limit", "report_to", "run_name"}
 _LOGISTICS |= {"activation_checkpointing", "gradient_checkpointing", "tokens_per_pass", "disable_tqdm", "ddp_timeout"}
 """Trainer fields that leave the weights alone, and so may change when a run resumes."""
-_SHAPES_REPLIES = {"scripted": {"error_rate"}, "local": {"temperature"}, "endpoint": {"request"}}
+_SHAPES_REPLIES = {"plugin": {"plugin"}, "scripted": {"error_rate"}, "local": {"temperature"}, "endpoint": {"request"}}
 
 
 class Run:
@@ -41,7 +42,8 @@ class Run:
         self._preflight("sft", "grpo")
         self._evaluator.score("base", self._base)  # first, so that a model too big to load fails before the search
         stages = {"search": self._finished_search(), "sft": self._sft(), "grpo": self._grpo()}
-        return {**self.evaluate(), "stages": stages, "export": str(ranks.on_main(self._export))}
+        result = {**self.evaluate(), "stages": stages, "export": str(ranks.on_main(self._export))}
+        return result | {"report": ranks.on_main(lambda: write_report(self.recipe))["report"]}
 
     def search(self) -> dict[str, Any]:
         return self.stages["search"].run_on_main(lambda folder: run_search(self.recipe, self.train_samples, folder))

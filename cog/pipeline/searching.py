@@ -66,7 +66,7 @@ def _search(sample: Sample, lesson_for: Callable[[Sample], Lesson], recipe: Reci
         return {"id": sample.task.id, "error": error, "calls": usage["calls"], "tokens": {k: usage[k] for k in TOKENS}}
     record = {
         "id": sample.task.id,
-        "teacher": recipe.teacher.model,
+        "teacher": recipe.teacher.plugin or recipe.teacher.model,
         "strategy": recipe.search.strategy,
         "shows_evidence": all(views(sample.evidence, harvest.tree.state.overview.seconds)),
         "tokens": {name: lesson.usage[name] for name in TOKENS},

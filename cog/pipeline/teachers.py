@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cog.episode.rollout import Policy
 from cog.episode.samples import Sample
 from cog.episode.trajectory import Trajectory
+from cog.plugins import load_plugin
 from cog.policies.remote.teacher import EndpointTeacher, Objects
 from cog.policies.scripted import ScriptedTeacher
 from cog.settings import Recipe
@@ -35,6 +36,9 @@ def open_teacher(recipe: Recipe) -> Iterator[Callable[[Sample], Lesson]]:
     settings, finder = recipe.teacher, ObjectFinder(recipe)
     if settings.kind == "scripted":
         yield lambda sample: Lesson(ScriptedTeacher(sample, settings.error_rate, recipe.seed), finder.objects(sample))
+    elif settings.plugin:
+        make = load_plugin("teacher.plugin", settings.plugin)
+        yield lambda sample: Lesson(make(sample.task), finder.objects(sample))
     elif settings.kind == "local":
         from cog.policies.local.teacher import LocalTeacher
         from cog.policies.local.weights import load_model

@@ -1,20 +1,24 @@
 """The SFT and GRPO stages."""
 
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from cog import ranks
-from cog.episode.rewards import reward
+from cog.episode.rewards import Reward, reward
 from cog.episode.samples import Sample
 from cog.episode.trajectory import Trajectory
 from cog.errors import UserError
 from cog.pipeline.searching import harvested_paths
+from cog.plugins import load_plugin
 from cog.policies.checkpoint import Training
 from cog.policies.local.model import LocalModel
 from cog.policies.local.weights import add_adapter, load_model
@@ -54,8 +58,26 @@ def run_grpo(recipe: Recipe, sft_adapter: Path, samples: Sequence[Sample], folde
     if not hard:
         log.warning("the SFT model gets every training sample right, so GRPO has nothing to train on and is left out")
         return result
-    trainer = GlimpseGRPOTrainer(model, hard, recipe.rules, partial(reward, alpha=recipe.grpo_alpha), config)
+    trainer = GlimpseGRPOTrainer(model, hard, recipe.rules, grpo_reward(recipe), config)
     return result | _train("grpo", trainer, recipe, folder)
+
+
+def grpo_reward(recipe: Recipe) -> Callable[[Sample, Trajectory], Reward]:
+    usual = partial(reward, alpha=recipe.grpo_alpha)
+    if not recipe.grpo.reward:
+        return usual
+    own = load_plugin("grpo.reward", recipe.grpo.reward)
+
+    def own_reward(sample: Sample, end: Trajectory) -> Reward:
+        parts = usual(sample, end)
+        total = own(sample, end, parts)
+        if not isinstance(total, Real) or not math.isfinite(total):
+            raise UserError(
+                f"{recipe.grpo.reward} gave {total!r:.60} for sample {sample.task.id}, and not a finite number"
+            )
+        return replace(parts, total=float(total))
+
+    return own_reward
 
 
 def _train(stage: str, trainer: Any, recipe: Recipe, folder: Path) -> dict[str, Any]:

@@ -163,7 +163,8 @@ class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
         self.latest_group = groups[0] if groups else ()
         parts = ranks.gather([{"id": end.task.id, **describe(end), "reward": asdict(r)} for end, r in episodes])
         if ranks.is_main():
-            record = {"step": self.state.global_step, "episodes": [episode for part in parts for episode in part]}
+            record = {"step": self.state.global_step, "group_size": self.num_generations}
+            record["episodes"] = [episode for part in parts for episode in part]
             write_record(Path(self.args.output_dir) / "rollouts" / f"{batch:06}.json", record)
 
 

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -17,6 +17,7 @@ from PIL import Image, ImageOps
 from cog.errors import SampleError
 from cog.files import digest_files
 from cog.video.boxes import Size
+from cog.video.watchdog import watched
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}
 FOLDER_FPS = 1.0
@@ -77,6 +78,11 @@ class Still(Video):
 class VideoFile(Video):
     def __init__(self, path: Path) -> None:
         self.path = path
+        deque(watched(self._index(), path), maxlen=0)
+
+    def _index(self) -> Generator[None, None, None]:
+        """Yields now and then, to show that it is getting on."""
+        path = self.path
         # Packets are counted, not decoded: that is quick, and headers lie about frame counts and rates.
         with self._open() as (container, stream):
             _check_pixels(path, (stream.codec_context.width, stream.codec_context.height))
@@ -92,6 +98,8 @@ class VideoFile(Video):
                 if packet.pts is None:
                     raise SampleError(f"{path} has no timestamps: put the stream in a container such as MP4")
                 stamps.append(packet.pts)
+                if len(stamps) % 1000 == 0:
+                    yield
                 if packet.is_keyframe:
                     keyframes.append(packet.pts)
             promised = _promised_seconds(container, stream)
@@ -107,7 +115,9 @@ class VideoFile(Video):
             self._stamps_name_frames = not (container.format.name == "avi" and stream.codec_context.has_b_frames)
 
     def read(self, indices: Iterable[int]) -> Iterator[tuple[int, Image.Image]]:
-        wanted = deque(sorted(set(indices)))
+        return watched(self._read(deque(sorted(set(indices)))), self.path)
+
+    def _read(self, wanted: deque[int]) -> Generator[tuple[int, Image.Image], None, None]:
         if self._stamps_name_frames:
             yield from self._read_by_seeking(wanted)
         if wanted:

@@ -173,11 +173,11 @@ def _read_label_maps(root: Path, split: str, fps: float) -> Iterator[Clip]:
 
 
 def _read_run_lengths(meta: Path, frames: Path, mask_file: Path | None) -> Iterator[Clip]:
-    lock, read_once = Lock(), cache(lambda: read_json(mask_file) if mask_file else {})
+    lock, read_once = Lock(), cache(read_json)
 
     def everything() -> Any:
         with lock:  # it is large, and clips are scored in threads
-            return read_once()
+            return read_once(mask_file)
 
     def rles_of(objects: Sequence[str], count: int) -> Mapping[str, Sequence[Rle | None]]:
         if wrong := [name for name in objects if name not in everything() or len(everything()[name]) != count]:

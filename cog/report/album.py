@@ -1,0 +1,60 @@
+"""A report's pictures, as small JPEGs within one budget, so that the page opens at once however large the run."""
+
+import base64
+import io
+from collections import defaultdict
+from collections.abc import Hashable
+
+from PIL import Image
+from tqdm import tqdm
+
+from cog.concurrency import ahead
+from cog.errors import SampleError
+from cog.video.decode import Video
+from cog.video.pictures import Picture, render
+
+FRAME_SIDE, CROP_SIDE = 144, 128
+MAX_BYTES = 32_000_000
+
+
+class Album:
+    """Pictures are asked for first and made later, a video at a time in the order of asking."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = {}
+        self._wanted: dict[Video, dict[Picture, int]] = defaultdict(dict)
+
+    def number(self, picture: Picture) -> int:
+        key = (picture.video.path, picture.index, picture.box)
+        if key not in self._numbers:
+            small = Picture(picture.video, picture.index, CROP_SIDE if picture.box else FRAME_SIDE, picture.box)
+            self._numbers[key] = self._wanted[picture.video][small] = len(self._numbers)
+        return self._numbers[key]
+
+    def develop(self) -> dict[int, str]:
+        """Each picture in base64, until the budget is spent. The page draws boxes on blank frames for the rest."""
+        developed: dict[int, str] = {}
+        size = 0
+        for some in tqdm(
+            ahead(_develop, self._wanted.values(), 4, 4), "pictures", len(self._wanted), unit="video", delay=2
+        ):
+            size += sum(map(len, some.values()))
+            if size > MAX_BYTES and developed:
+                break
+            developed |= some
+        return developed
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+
+def _develop(numbers: dict[Picture, int]) -> dict[int, str]:
+    try:
+        return {numbers[picture]: _jpeg(image) for picture, image in render({each: each.size for each in numbers})}
+    except SampleError:  # the page says how many pictures it lacks
+        return {}
+
+
+def _jpeg(image: Image.Image) -> str:
+    image.save(data := io.BytesIO(), "JPEG", quality=75)
+    return base64.b64encode(data.getvalue()).decode()

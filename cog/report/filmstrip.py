@@ -1,0 +1,71 @@
+"""One episode as an image, for a paper or a message: the overview with its boxes, then each crop with its thought."""
+
+import textwrap
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont
+
+from cog.episode.actions import Answer
+from cog.episode.trajectory import Trajectory
+from cog.files import atomically
+from cog.video.boxes import fit_area
+from cog.video.drawing import with_boxes
+from cog.video.pictures import render
+
+WIDTH, GAP, SIDE, LINE = 1000, 12, 235, 24
+
+
+class _Sheet:
+    """Lays things out left to right and then downwards, and draws them once it knows its height."""
+
+    def __init__(self) -> None:
+        self.x = self.y = self.bottom = GAP
+        self.images: list[tuple[Image.Image, tuple[int, int]]] = []
+        self.lines: list[tuple[str, tuple[int, int]]] = []
+
+    def picture(self, image: Image.Image, caption: str) -> None:
+        if self.x + image.width + GAP > WIDTH:
+            self.new_row()
+        self.images.append((image, (self.x, self.y)))
+        self.lines.append((caption[: image.width // 9], (self.x, self.y + image.height + 2)))
+        self.x, self.bottom = self.x + image.width + GAP, max(self.bottom, self.y + image.height + LINE + GAP)
+
+    def text(self, text: str) -> None:
+        if self.x > WIDTH - 2 * SIDE:
+            self.new_row()
+        for number, line in enumerate(textwrap.wrap(text, (WIDTH - self.x) // 9, max_lines=40)):
+            self.lines.append((line, (self.x, self.y + number * LINE)))
+            self.bottom = max(self.bottom, self.y + (number + 1) * LINE + GAP)
+        self.new_row()
+
+    def new_row(self) -> None:
+        self.x, self.y = GAP, self.bottom
+
+    def draw(self) -> Image.Image:
+        sheet, font = Image.new("RGB", (WIDTH, self.bottom), "white"), ImageFont.load_default(17)
+        for image, place in self.images:
+            sheet.paste(image, place)
+        for line, place in self.lines:
+            ImageDraw.Draw(sheet).text(place, line, "black", font)
+        return sheet
+
+
+def save_filmstrip(end: Trajectory, path: Path) -> None:
+    frames = [end.picture(frame) for frame in range(len(end.overview.indices))]
+    crops = [end.picture(frame, box) for frame, box, _ in end.sightings]
+    side = SIDE if len(frames) <= 8 else SIDE // 2
+    images = dict(render({each: fit_area(each.source_size, SIDE if each.box else side) for each in frames + crops}))
+    sheet = _Sheet()
+    sheet.text(end.task.question)
+    for frame, seconds in enumerate(end.overview.seconds):
+        boxes = [(seen.label, seen.box) for seen in end.sightings if seen.frame == frame]
+        sheet.picture(with_boxes(images[frames[frame]], boxes), f"frame {frame + 1}, {seconds:.3g} s")
+    sheet.new_row()
+    for look in end.glimpses:
+        for box, label in zip(look.boxes, look.labels, strict=True):
+            sheet.picture(images[end.picture(look.frame, box)], f"{label}, frame {look.frame + 1}")
+        sheet.text(look.thought)
+    last = end.actions[-1]
+    sheet.text(f"{last.thought} Answer: {end.answer}" if isinstance(last, Answer) else f"No answer: {end.fault}")
+    with atomically(path) as scratch:
+        sheet.draw().save(scratch, Image.registered_extensions()[path.suffix.lower()])
