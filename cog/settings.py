@@ -102,8 +102,8 @@ class Teacher(Settings):
             return "plugin"
         if self.model == SCRIPTED:
             return "scripted"
-        has_address = self.base_url or os.environ.get("OPENAI_BASE_URL")
-        return "local" if not has_address and ("/" in self.model or Path(self.model).is_dir()) else "endpoint"
+        is_hub_name = "/" in self.model and not os.environ.get("OPENAI_BASE_URL")
+        return "local" if not self.base_url and (is_hub_name or Path(self.model).is_dir()) else "endpoint"
 
 
 class Search(Settings):

@@ -138,6 +138,12 @@ def test_an_unusable_reply_is_counted_and_never_resent_or_harvested(
     assert [tree["tree"]["children"] for tree in trees(tmp_path / "run").values()] == [[]]
 
 
+def test_a_bare_choice_is_an_answer(server, search, glimpse):
+    server.reply = in_turn(completion(" C"), completion("y."), completion("C is a letter"))
+    result = glimpse(*search(evidence=[], distractors=[]))
+    assert (result["solved"], result["rejected"]) == (1, {"no action": 1})
+
+
 def test_a_rate_limit_is_waited_out(server, search, glimpse):
     times, replies = [], in_turn(fault(429, "rate_limit_exceeded", "Slow down.", ("Retry-After", "1")))
     server.reply = lambda *given: times.append(time.monotonic()) or replies(*given)

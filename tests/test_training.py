@@ -15,6 +15,7 @@ from cog.episode.rewards import Reward, reward
 from cog.episode.samples import Sample, Track
 from cog.episode.trajectory import Trajectory
 from cog.policies.local.sampler import sample_groups
+from cog.policies.local.weights import load_model
 from cog.settings import Recipe
 from cog.training.arguments import trainer_config
 from cog.training.grpo import GlimpseGRPOTrainer, advantages
@@ -161,6 +162,24 @@ def test_two_grpo_updates_follow_the_clipped_formula(model, base, adapter, task,
         sgd_step(oracle, torch.cat(terms).mean())
     assert logged(trainer, "clip_ratio/region_mean")[1] > 0
     assert_same_update(model, oracle, before)
+
+
+def test_the_evidence_reward_prunes_glimpses_that_the_answer_reward_cannot_fault(
+    tiny_models, half_learnt, runtime, task, tmp_path
+):
+    """The model knows two ways to the right answer: one boxes both pieces of evidence, and one misses a piece."""
+    sample = Sample(
+        task, "7", (Track("left", ((1, 1),), ((1, LEFT),)), Track("right", ((1, 1),), ((1, Box(0.5, 0.5, 1, 1)),)))
+    )
+    evidence = {}
+    for alpha in (0, 0.5):
+        model = load_model(half_learnt(tiny_models["qwen"]), runtime, trainable=True)
+        args = config("grpo", tmp_path, max_steps=25, learning_rate=1.5e-4, num_generations=32)
+        trainer = GlimpseGRPOTrainer(model, [sample], RULES, partial(reward, alpha=alpha), args)
+        trainer.train()
+        right, scores = (fmean(logged(trainer, f"rewards/{part}")[-10:]) for part in ("answer", "evidence"))
+        evidence[alpha] = scores / right
+    assert evidence[0.5] > evidence[0] + 0.05
 
 
 def test_grpo_raises_the_reward_and_keeps_the_sft_adapter_as_reference(model, task, tmp_path):

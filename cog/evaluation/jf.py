@@ -43,10 +43,14 @@ def _from_the_right(words: np.ndarray) -> np.ndarray:
     return shifted
 
 
-def _from_the_left(words: np.ndarray) -> np.ndarray:
-    shifted = words << 1
-    shifted.reshape(-1)[1:] |= words.reshape(-1)[:-1] >> 63
-    return shifted
+def _widened(band: np.ndarray, by: int) -> np.ndarray:
+    """With copies of itself `by` pixels to either side, for `by` under 64. `band` is flat."""
+    wider = band << by
+    wider |= band >> by
+    wider |= band
+    wider[1:] |= band[:-1] >> (64 - by)
+    wider[:-1] |= band[1:] << (64 - by)
+    return wider
 
 
 def _boundaries(masks: np.ndarray, width: int) -> np.ndarray:
@@ -58,12 +62,13 @@ def _boundaries(masks: np.ndarray, width: int) -> np.ndarray:
 
 def _dilated(edges: np.ndarray, radius: int) -> np.ndarray:
     """By a disk, which is a stack of horizontal bands that widen towards its middle."""
-    band, half_width, result = edges, 0, np.zeros_like(edges)
-    for rise in range(radius, 0, -1):
-        for _ in range(half_width, half_width := math.isqrt(radius**2 - rise**2)):
-            band = band | _from_the_left(band) | _from_the_right(band)
-        result[:, rise:] |= band[:, :-rise]
-        result[:, :-rise] |= band[:, rise:]
-    for _ in range(half_width, radius):
-        band = band | _from_the_left(band) | _from_the_right(band)
-    return result | band
+    row, result = edges.shape[2], np.zeros((2, edges[0].size), np.uint64)
+    band, half_width = edges.reshape(-1), 0
+    for rise in range(radius, -1, -1):
+        while missing := math.isqrt(radius**2 - rise**2) - half_width:
+            step = min(missing, 2 * half_width + 1, 63)  # any further, and the copies would leave gaps
+            band, half_width = _widened(band, step), half_width + step
+        both, offset = band.reshape(2, -1), rise * row
+        result[:, offset:] |= both[:, : max(both.shape[1] - offset, 0)]
+        result[:, : max(both.shape[1] - offset, 0)] |= both[:, offset:]
+    return result.reshape(edges.shape)

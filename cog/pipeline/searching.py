@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +37,8 @@ def run_search(recipe: Recipe, samples: Sequence[Sample], folder: Path) -> dict[
     threads = recipe.teacher.concurrency if recipe.teacher.kind == "endpoint" else 1
     summary = _Summary(len(samples))
     with open_teacher(recipe) as lesson_for, tqdm(desc="search", total=len(samples), unit="sample") as bar:
-        for record in ahead(
-            lambda sample: _search(sample, lesson_for, recipe, folder), samples, threads, LEAD * threads
-        ):
+        work = partial(_search, lesson_for=lesson_for, recipe=recipe, folder=folder, spent=[])
+        for record in ahead(work, samples, threads, LEAD * threads):
             summary.add(record)
             bar.set_postfix(solved=summary.counts["solved"], calls=summary.counts["calls"], refresh=False)
             bar.update()
@@ -54,14 +54,20 @@ def tree_path(folder: Path, sample: Sample) -> Path:
     return file_for(folder / "trees", sample.task.id, ".json")
 
 
-def _search(sample: Sample, lesson_for: Callable[[Sample], Lesson], recipe: Recipe, folder: Path) -> Record:
+def _search(
+    sample: Sample, lesson_for: Callable[[Sample], Lesson], recipe: Recipe, folder: Path, spent: list[BudgetSpent]
+) -> Record:
+    """Once the budget is `spent`, no further video is even opened."""
     path, lesson = tree_path(folder, sample), None
     if path.exists():
         return read_record(path)
+    if spent:
+        return {"id": sample.task.id, "error": spent[0], "calls": 0, "tokens": {}}
     try:
         lesson = lesson_for(sample)
         harvest = search_sample(sample, lesson.teacher, recipe, lesson.objects)
     except (SampleError, BudgetSpent) as error:
+        spent += [error] if isinstance(error, BudgetSpent) else []
         usage = lesson.usage if lesson else Counter()
         return {"id": sample.task.id, "error": error, "calls": usage["calls"], "tokens": {k: usage[k] for k in TOKENS}}
     record = {

@@ -73,10 +73,12 @@ def segment(task: Task, recipe: Recipe) -> Segmentation:
         summary = {"query": task.question, "selector": parts.kind, "found": bool(instances), "instances": described}
         summary |= {"reasoning": reasoning, "frames": len(video.seconds)}
 
+        maps = parts.track(video, [instances])  # loads the tracker, before any earlier output is cleared
+
         def tracked() -> Iterator[list[Rle]]:
             frames = video.read(range(len(video.seconds)))
             with writing(folder, summary) if folder else nullcontext() as write:
-                for index, [labels] in enumerate(parts.track(video, [instances])):
+                for index, [labels] in enumerate(maps):
                     if write:
                         write(frame_name(video, index), float(video.seconds[index]), next(frames)[1], labels, {})
                     yield [encode_rle(labels == number) for number in range(1, len(instances) + 1)]

@@ -67,6 +67,8 @@ class ObjectFinder:
         self.recipe, self._lock, self._detector = recipe, Lock(), cache(self._load_detector)
 
     def objects(self, sample: Sample, remember: Remember = lambda _, compute: compute()) -> Objects:
+        if self.recipe.teacher.kind != "endpoint" and self.recipe.search.strategy != "random":
+            return ()  # nothing would use them
         start = Trajectory.start(sample.task, self.recipe.rules)
         overview, tracks = start.overview, sample.evidence + sample.distractors
         # Without distractors, a list of the tracked objects would be a list of the evidence.

@@ -66,9 +66,12 @@ class ThinkVideo(ExitStack):
     def track(self, video: Video, queries: Sequence[Sequence[Instance]]) -> Iterator[list[np.ndarray]]:
         """For each frame, a label map for each query. All their instances share the frames' features."""
         instances, shape = [instance for query in queries for instance in query], video.size[::-1]
-        for masks in self.tracker.track(video, instances) if instances else ([] for _ in video.seconds):
+
+        def by_query(masks: list[np.ndarray]) -> list[np.ndarray]:
             waiting = iter(masks)
-            yield [without_overlap([next(waiting) for _ in query], shape) for query in queries]
+            return [without_overlap([next(waiting) for _ in query], shape) for query in queries]
+
+        return map(by_query, self.tracker.track(video, instances) if instances else ([] for _ in video.seconds))
 
     def stream(self, frames: Iterable[Image.Image], query: str, name: str) -> Iterator[Moment]:
         if self.kind == "chat":

@@ -8,7 +8,7 @@ from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.models.sam2_video.modeling_sam2_video import apply_rotary_pos_emb_2d
 
-SCORES_AT_A_TIME = 1 << 23
+SCORES_AT_A_TIME, MOST_ROWS = 1 << 23, 512
 LONG = 2048
 """Keys from which plain matrix products beat the fused CPU kernel, which gains nothing from bfloat16 hardware."""
 
@@ -39,8 +39,13 @@ def _attend_to_memories(
 
 
 def _blockwise(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-    rows = max(SCORES_AT_A_TIME // len(key), 1)
-    return torch.cat([(block @ key.T).softmax(-1) @ value for block in query.split(rows)])
+    """One buffer serves all blocks, since fresh memory of this size costs more than the softmax."""
+    rows = min(max(SCORES_AT_A_TIME // len(key), 1), MOST_ROWS)
+    buffer, mixed = query.new_empty(rows, len(key)), []
+    for block in query.split(rows):
+        scores = torch.mm(block, key.T, out=buffer[: len(block)])
+        mixed.append(torch.softmax(scores, -1, out=scores) @ value)
+    return torch.cat(mixed)
 
 
 def _attention(

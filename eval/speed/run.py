@@ -109,7 +109,7 @@ def main():
     parser.add_argument("--tokens", type=int, default=64, help="tokens per rollout")
     parser.add_argument("--baseline_batch", type=int, default=2, help="rollouts per pass of the baseline")
     parser.add_argument("--checkpointing", action="store_true", help="activation checkpointing, on both sides")
-    parser.add_argument("--questions", type=int, default=48, help="for search")
+    parser.add_argument("--questions", type=int, default=24, help="for search")
     parser.add_argument("--latency", type=float, default=0.5, help="seconds for each of the teacher's replies")
     parser.add_argument("--height", type=int, default=480, help="of the masks, for jf")
     parser.add_argument("--track_frames", type=int, default=16, help="for track")

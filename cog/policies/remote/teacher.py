@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from cog.episode import conversation, grammar
-from cog.episode.actions import Action, Glimpse, Malformed, Turn
+from cog.episode.actions import Action, Answer, Glimpse, Malformed, Turn
+from cog.episode.answers import normalise
+from cog.episode.samples import LETTERS
 from cog.episode.trajectory import Trajectory
 from cog.policies.dialogue import REFUSAL, ChatModel, Dialogue, Reply
 from cog.video.boxes import THOUSANDTHS, Box
@@ -75,6 +77,9 @@ class EndpointTeacher:
         return Turn(self._read(trajectory, reply.text), logprobs=tuple(reply.logprobs))
 
     def _read(self, trajectory: Trajectory, text: str) -> Action:
+        choices = trajectory.task.choices
+        if normalise(text).strip("()") in map(normalise, (*choices, *LETTERS[: len(choices)])):
+            return Answer(text.strip())  # nothing but a choice, as small models reply whatever they are told
         if self.marks and (look := grammar.last_glimpse_marker(text)):
             marks = self.marks.get(int(look[1]) - 1, ())
             boxes = {str(number): grammar.render_box(box, THOUSANDTHS) for number, box in enumerate(marks, 1)}
