@@ -210,6 +210,8 @@ class Segment(Settings):
     """Other weights for seg_zero or vision_reasoner."""
     tracker: str = "facebook/sam2.1-hiera-tiny"
     """A SAM2 model."""
+    check_colours: bool = True
+    """Drop a tracked mask that has almost none of its target's colours."""
     online: bool = False
     """Give each frame's mask from the frames up to it."""
     every: int = Field(4, ge=1)

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
 from tracking import SIZE, draw_lookalikes
 from transformers import Sam2VideoModel, Sam2VideoProcessor
 
@@ -12,6 +13,7 @@ from cog.settings import Runtime, Segment
 from cog.thinkvideo.parts import Instance, Region
 from cog.thinkvideo.sam2 import Session
 from cog.thinkvideo.tracker import Sam2Tracker
+from cog.video.boxes import Box
 from cog.video.decode import open_video
 from cog.video.masks import object_boxes, read_label_map
 
@@ -107,3 +109,19 @@ def test_full_size_sam2_follows_a_real_dog_both_ways(real_data, tmp_path):
     truth = [read_label_map(source / f"Annotations/dog/{name}.png") for name in names]
     tracked = Sam2Tracker(Segment().tracker, Runtime()).track(open_video(tmp_path), [instance(truth, 1, 1)])
     assert min(np.mean(j_and_f(mask, labels == 1)) for [mask], labels in zip(tracked, truth, strict=True)) > 0.95
+
+
+def test_a_thing_of_the_same_shape_and_another_colour_is_not_taken_for_the_target(small_sam2, tmp_path):
+    for frame, colour in enumerate(["blue", "red", "darkred", "blue", "blue", "red"]):
+        image = Image.new("RGB", (256, 256), "grey")
+        ImageDraw.Draw(image).circle((128, 128), 64, colour)
+        ImageDraw.Draw(image).circle((128, 128), 30, colour.removeprefix("dark"))
+        image.save(tmp_path / f"{frame}.png")
+
+    def shown(check):
+        target = Instance(1, "the red disc", (Region(Box(0.25, 0.25, 0.75, 0.75)),))
+        return [
+            mask.any() for [mask] in Sam2Tracker(small_sam2, Runtime(), check).track(open_video(tmp_path), [target])
+        ]
+
+    assert shown(False) == [True] * 6 and shown(True) == [False, True, True, False, False, True]

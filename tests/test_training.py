@@ -164,12 +164,12 @@ def test_two_grpo_updates_follow_the_clipped_formula(model, base, adapter, task,
     assert_same_update(model, oracle, before)
 
 
-def test_the_evidence_reward_prunes_glimpses_that_the_answer_reward_cannot_fault(
+def test_the_evidence_reward_teaches_glimpses_that_the_answer_does_not_need(
     tiny_models, half_learnt, runtime, task, tmp_path
 ):
-    """The model knows two ways to the right answer: one boxes both pieces of evidence, and one misses a piece."""
+    """The model knows two ways to the right answer: the longer sees both pieces of evidence."""
     sample = Sample(
-        task, "7", (Track("left", ((1, 1),), ((1, LEFT),)), Track("right", ((1, 1),), ((1, Box(0.5, 0.5, 1, 1)),)))
+        task, "7", (Track("left", ((2, 2),), ((2, LEFT),)), Track("right", ((1, 1),), ((1, Box(0.5, 0.5, 1, 1)),)))
     )
     evidence = {}
     for alpha in (0, 0.5):

@@ -84,7 +84,7 @@ class ThinkVideo(ExitStack):
     def tracker(self) -> Tracker:
         from cog.thinkvideo.tracker import Sam2Tracker
 
-        return Sam2Tracker(self.settings.tracker, self.recipe)
+        return Sam2Tracker(self.settings.tracker, self.recipe, self.settings.check_colours)
 
     @cached_property
     def segmenter(self) -> Segmenter:

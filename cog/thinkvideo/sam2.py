@@ -11,11 +11,13 @@ from torch.nn.functional import interpolate
 from transformers import Sam2VideoInferenceSession, Sam2VideoModel, Sam2VideoProcessor
 
 from cog.policies.hardware import choose_device, choose_dtype, loading
+from cog.thinkvideo.colours import Colours, colour_cells
 from cog.thinkvideo.memory_attention import speed_up
 from cog.thinkvideo.parts import Region
 from cog.video.boxes import Size
 
 Features = list[torch.Tensor]
+"""SAM2's levels of features for one frame, and after them its colours at the size of a raw mask."""
 
 _KEYFRAME = 0
 _BOX_CORNERS, _ON_THE_OBJECT = [2, 3], 1
@@ -29,7 +31,7 @@ class Sam2:
         self.model.to(choose_device())
         if self.model.device.type == "cpu" and self.model.config.memory_attention_num_attention_heads == 1:
             speed_up(self.model)
-        self.positions: Features = []
+        self.positions: list[torch.Tensor] = []
         """The position embeddings of the features, which are the same for every frame."""
 
     def shrink(self, frame: Image.Image) -> torch.Tensor:
@@ -44,20 +46,26 @@ class Sam2:
     def encode(self, pixels: torch.Tensor) -> Features:
         output = self.model.get_image_features(pixels.to(self.model.device), return_dict=True)
         self.positions = output.fpn_position_encoding
-        return output.fpn_hidden_states
+        normaliser = self.processor.video_processor
+        mean, deviation = (
+            torch.tensor(values)[:, None, None] for values in (normaliser.image_mean, normaliser.image_std)
+        )
+        colours = colour_cells(pixels[0, :, 2::4, 2::4].float() * deviation + mean)
+        return [*output.fpn_hidden_states, colours.view(-1, 1, 1)]
 
 
 class Session:
     """One instance, in one direction from its keyframe. SAM2 heeds only distances in time, so we count steps."""
 
-    def __init__(self, sam2: Sam2, regions: Sequence[Region]) -> None:
+    def __init__(self, sam2: Sam2, regions: Sequence[Region], check_colours: bool) -> None:
         self.sam2, self.regions, self.steps = sam2, regions, 0
+        self.colours = Colours() if check_colours else None
         self.state = self._new_state()
 
     @torch.inference_mode()
     def step(self, features: Features, size: Size) -> np.ndarray:
         model, state = self.sam2.model, self.state
-        features = [level.to(model.device) for level in features]
+        *features, cells = [level.to(model.device) for level in features]
         if self.steps == _KEYFRAME:
             self._prompt(features)
         state.cache.cache_vision_features(
@@ -65,6 +73,9 @@ class Session:
         )
         # Given a frame, SAM2 streams. It looks at no pixel of it, since the features are in its cache.
         logits = model(state, frame_idx=self.steps, frame=torch.empty(0)).pred_masks
+        if self.colours and not self.colours.admit(cells.flatten()[logits.flatten() > 0]):
+            del self.memories["non_cond_frame_outputs"][self.steps]  # or it would go on following the impostor
+            logits = torch.zeros_like(logits)
         self._forget()
         self.steps += 1
         return (interpolate(logits.float(), size[::-1], mode="bilinear")[0, 0] > 0).cpu().numpy()
@@ -72,7 +83,7 @@ class Session:
     def fork(self) -> Self:
         """Just after the keyframe: a session for the other direction."""
         twin = copy(self)
-        twin.state = self._new_state()
+        twin.state, twin.colours = self._new_state(), copy(self.colours)
         twin.memories["cond_frame_outputs"].update(self.memories["cond_frame_outputs"])
         return twin
 
@@ -86,7 +97,7 @@ class Session:
         state.obj_id_to_idx(1)
         return state
 
-    def _prompt(self, features: Features) -> None:
+    def _prompt(self, features: list[torch.Tensor]) -> None:
         """A plain box prompts the tracker as it is. Otherwise each region's best mask is cut, and their union does."""
         model, prompts = self.sam2.model, [self._points(region) for region in self.regions]
         self.state.obj_with_new_inputs = [1]

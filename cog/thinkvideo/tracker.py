@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,11 +23,12 @@ FRAMES_AT_A_TIME = 16
 
 
 class Sam2Tracker:
-    def __init__(self, name: str, runtime: Runtime) -> None:
+    def __init__(self, name: str, runtime: Runtime, check_colours: bool = True) -> None:
         self.sam2, self.runtime = Sam2(name, runtime.dtype), runtime
+        self._session = partial(Session, self.sam2, check_colours=check_colours)
 
     def follow(self, regions: Sequence[Region]) -> "Sam2Follower":
-        return Sam2Follower(Session(self.sam2, regions))
+        return Sam2Follower(self._session(regions))
 
     def track(self, video: Video, instances: Sequence[Instance]) -> Iterator[list[np.ndarray]]:
         """One sweep goes back from the last keyframe and one forth from the first. Between those two, both need a
@@ -46,7 +48,7 @@ class Sam2Tracker:
                 sessions: dict[int, Session] = {}
                 for index, features in self._backwards(video, last):
                     starting = [number for number, (keyframe, _) in enumerate(prompts) if keyframe == index]
-                    sessions |= {number: Session(self.sam2, prompts[number][1]) for number in starting}
+                    sessions |= {number: self._session(prompts[number][1]) for number in starting}
                     yield {number: encode_rle(each.step(features, video.size)) for number, each in sessions.items()}
                     onward.update({number: sessions[number].fork() for number in starting})
                     if index > first:
