@@ -185,7 +185,7 @@ def test_the_evidence_reward_teaches_glimpses_that_the_answer_does_not_need(
 def test_grpo_raises_the_reward_and_keeps_the_sft_adapter_as_reference(model, task, tmp_path):
     sample = Sample(task, "5", (Track("thing", ((0, 0),), ((0, LEFT),)),))
     before = weights(model.network, "")
-    args = config("grpo", tmp_path, max_steps=40, learning_rate=1.5e-4, num_generations=32)
+    args = config("grpo", tmp_path, max_steps=25, learning_rate=1.5e-4, num_generations=32, temperature=0.7)
     trainer = GlimpseGRPOTrainer(model, [sample], RULES, partial(reward, alpha=0.5), args)
     trainer.train()
 

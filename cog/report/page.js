@@ -15,7 +15,7 @@ function make(tag, attributes, ...children) {
 }
 
 const fixed = (value, digits = 1) => (value == null ? "–" : value.toFixed(digits));
-const short = (value) => String(Number(value.toPrecision(3)));
+const short = (value) => String(Number(value.toFixed(Math.abs(value) < 10 ? 3 : 0)));
 const image = (number, alt) => pictures[number] && make("img", { src: `data:image/jpeg;base64,${pictures[number]}`, alt });
 
 function stageTable(stages) {
