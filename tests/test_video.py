@@ -1,10 +1,12 @@
 import os
+import shutil
+import subprocess
 import wave
 
 import av
 import numpy as np
 import pytest
-from helpers import grey_frames, write_video
+from helpers import grey_frames, patchy_frames, write_video
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -169,3 +171,24 @@ def test_255_is_the_object_in_a_binary_mask_and_void_in_a_palette(tmp_path):
     palette.convert("RGB").save(tmp_path / "rgb.png")
     with pytest.raises(UserError, match="mode RGB"):
         read_label_map(tmp_path / "rgb.png")
+
+
+@pytest.mark.parametrize(("shape", "count"), [((33, 47), 1), ((1, 1), 2), ((2160, 3840), 2)])
+def test_odd_sizes_very_short_clips_and_4k(tmp_path, glimpse, shape, count):
+    path = write_video(
+        tmp_path / "a.mp4", grey_frames(count, 100, shape), pix_fmt="yuv444p", options={"preset": "ultrafast"}
+    )
+    frames = [
+        Image.open(frame["path"]) for frame in glimpse("frames", path, "--output_dir", tmp_path / "out")["frames"]
+    ]
+    assert [frame.size[::-1] for frame in frames] == [shape] * count
+    assert list(map(brightness, frames)) == pytest.approx([0, 100][:count], abs=2)
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="no ffmpeg is on the PATH")
+@pytest.mark.parametrize("degrees", [90, -90, 180])
+def test_a_rotated_clip_stands_as_ffmpeg_shows_it(tmp_path, degrees):
+    path = write_video(tmp_path / "a.mp4", patchy_frames(2), rotation=degrees)
+    subprocess.run(["ffmpeg", "-v", "error", "-i", path, "-frames:v", "1", tmp_path / "a.png"], check=True)
+    [(_, ours)] = open_video(path).read([0])
+    assert np.abs(np.asarray(ours, int) - np.asarray(Image.open(tmp_path / "a.png"))).mean() < 8
