@@ -1,6 +1,7 @@
 """One HTML file that needs nothing else. All that users or models wrote travels as JSON, and is shown as text."""
 
 import json
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -54,21 +55,14 @@ class Page:
         task = sample.task
         shown: Record = {"id": task.id, "video": task.video.name, "question": task.question, "choices": task.choices}
         shown |= {"answer": sample.answer, "frames": [], "truth": []}
-        try:
-            start = Trajectory.start(task, self.rules)
-            seconds, (width, height) = start.overview.seconds, start.overview.video.size
-        except SampleError:  # its episodes carry the error
-            start = None
-        else:
-            shown["aspect"] = width / height
-            shown["frames"] = [
-                [round(at, 2), self.album.number(start.picture(frame))] for frame, at in enumerate(seconds)
-            ]
-            shown["truth"] = [
-                [frame, box and _rounded(box)]
-                for piece in views(sample.evidence, seconds)
-                for frame, box in piece.items()
-            ]
+        start = None
+        with suppress(SampleError):  # its episodes carry the error
+            opened = Trajectory.start(task, self.rules)
+            seconds, (width, height) = opened.overview.seconds, opened.overview.video.size
+            frames = [[round(at, 2), self.album.number(opened.picture(frame))] for frame, at in enumerate(seconds)]
+            pieces = views(sample.evidence, seconds)
+            truth = [[frame, box and _rounded(box)] for piece in pieces for frame, box in piece.items()]
+            shown, start = shown | {"aspect": width / height, "frames": frames, "truth": truth}, opened
         self._known[sample] = (len(self.data["samples"]), start)
         self.data["samples"].append(shown)
         return self._known[sample]
