@@ -21,12 +21,13 @@ from cog.episode.voting import Prediction
 from cog.errors import SampleError
 from cog.evaluation.jf import j_and_f
 from cog.pipeline.thinkvideo import ThinkVideo
+from cog.policies.detector import Found
 from cog.policies.dialogue import CUT_OFF, Reply
 from cog.policies.stock_chat import StockChat
 from cog.thinkvideo.online import ChatJudge, segment_online
 from cog.thinkvideo.parts import Region, without_overlap
 from cog.thinkvideo.replies import read_output_list, read_regions, read_verdict
-from cog.thinkvideo.segmenters import ReasonerSegmenter
+from cog.thinkvideo.segmenters import DetectorSegmenter, ReasonerSegmenter, subject_of
 from cog.thinkvideo.selectors import PolicySelector, candidate_frames, strip_of
 from cog.video.boxes import Box
 from cog.video.masks import decode_rle, object_boxes, read_label_map
@@ -127,6 +128,31 @@ def test_reasoning_segmenters_keep_their_contract(kind, answer, points):
     assert all(region.box.to_grid((1280, 720)) == (320, 180, 640, 360) for region in regions)
     [[(_, (picture, prompt))]] = model.asked
     assert picture.size == (840, 840) and '"the red car"' in prompt
+
+
+@pytest.mark.parametrize(
+    ("description", "subject"),
+    [
+        ("a man holding an umbrella", "a man"),
+        ("the girl in a blue skirt", "the girl"),
+        ("a dog running", "a dog"),
+        ("a black running dog", "a black running dog"),
+        ("the building", "the building"),
+    ],
+)
+def test_the_subject_of_a_description(description, subject):
+    assert subject_of(description) == subject
+
+
+def test_the_detector_takes_the_subject_that_the_whole_description_supports():
+    left, right, speck, umbrella = Box(0, 0, 0.4, 1), Box(0.6, 0, 1, 1), Box(0, 0, 0.1, 0.1), Box(0, 0, 1, 1)
+
+    class Fixed:
+        def detect(self, frame, phrases):
+            boxes = {speck: 0.9, left: 0.5, right: 0.4} if phrases == ["a man"] else {umbrella: 0.9, right: 0.2}
+            return [Found(box, score, None) for box, score in boxes.items()]
+
+    assert [region.box for region in DetectorSegmenter(Fixed()).locate(None, "a man with an umbrella")] == [right]
 
 
 @given(st.integers(1, 500), st.integers(1, 16))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from PIL import Image
 
 from cog.episode.voting import Prediction
-from cog.policies.detector import Detector
+from cog.policies.detector import SAME_OBJECT_IOU, Detector, Found
 from cog.policies.dialogue import ChatModel
 from cog.thinkvideo.parts import Region
 from cog.thinkvideo.replies import read_regions, usable_text
@@ -41,23 +41,45 @@ class ReasonerSegmenter:
         return read_regions(usable_text(reply, "segmenter"), REASONER_GRID)
 
 
-class DetectorSegmenter:
-    """The detector's best object, by its score times its size: people seldom mean a speck in the background.
+_LINK = r"(?:in|on|at|to|by|of|from|with|near|next|behind|under|over|across|along|through|towards?|that|which|who)\b"
+_AFTER_SUBJECT = re.compile(
+    rf"\s(?:{_LINK}|\w+ing(?=\W*$|\s(?:{_LINK}|(?:an?|the|his|her|its|their)\b)))", re.IGNORECASE
+)
 
-    A detector with fixed classes finds only those that the description names.
+
+def subject_of(description: str) -> str:
+    """The words before the first preposition, clause or verb: "a white car" in "a white car crossing a signal"."""
+    subject = _AFTER_SUBJECT.split(" ".join(description.split()))[0]
+    return description if subject.lower() in ("a", "an", "the") else subject
+
+
+class DetectorSegmenter:
+    """A detector reads a description as a bag of words, and may box any thing in it. So it is asked for the subject.
+
+    Among those objects, the best has the highest score, for the subject and the whole description together, times its
+    size: people seldom mean a speck in the background.
     """
 
     def __init__(self, detector: Detector) -> None:
         self.detector = detector
 
     def locate(self, frame: Image.Image, description: str) -> list[Region]:
-        found = [
-            each
-            for each in self.detector.detect(frame, [description])
-            if each.label is None or re.search(rf"\b{re.escape(each.label)}(e?s)?\b", description, re.IGNORECASE)
-        ]
-        regions = [Region(each.box, score=each.score * math.sqrt(each.box.area)) for each in found]
+        subject = subject_of(description)
+        whole = self._detect(frame, description)
+        subjects = self._detect(frame, subject) if subject != description else whole
+        regions = []
+        for each in subjects or whole:
+            support = max((other.score for other in whole if other.box.iou(each.box) > SAME_OBJECT_IOU), default=0.0)
+            regions.append(Region(each.box, score=(each.score + support) * math.sqrt(each.box.area)))
         return sorted(regions, key=lambda region: -region.score)[:1]
+
+    def _detect(self, frame: Image.Image, phrase: str) -> list[Found]:
+        """A detector with fixed classes finds only those that the phrase names."""
+        return [
+            each
+            for each in self.detector.detect(frame, [phrase])
+            if each.label is None or re.search(rf"\b{re.escape(each.label)}(e?s)?\b", phrase, re.IGNORECASE)
+        ]
 
 
 class PolicySegmenter:
