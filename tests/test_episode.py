@@ -12,7 +12,6 @@ from cog.episode.actions import Answer, Malformed, Turn
 from cog.episode.rewards import Reward, reward
 from cog.episode.rollout import rollout
 from cog.episode.samples import Sample, Track
-from cog.evaluation.metrics import summarise
 from cog.policies.local.best_of_n import vote
 from cog.video.boxes import Box
 
@@ -134,9 +133,11 @@ def test_the_vote(task):
     winner = vote([a, b, also_b, broken, broken, broken])
     assert (winner.answer, winner.votes, winner.trajectory) == ("5", 2, also_b)
     assert vote([b, a]).answer == "3"
-    assert vote([broken]).to_dict() == {"answer": None, "glimpses": [], "votes": 0, "fault": "x", "reply": ""}
-
-
-def test_a_failed_prediction_stays_in_the_denominator():
-    records = [{"answer": answer, "right": answer == "A", "evidence": None} for answer in [*"AAABB", None]]
-    assert summarise(records) == {"accuracy": 50, "evidence": None, "count": 6, "malformed": 1}
+    assert vote([broken]).to_dict() == {
+        "answer": None,
+        "glimpses": [],
+        "spans": [],
+        "votes": 0,
+        "fault": "x",
+        "reply": "",
+    }

@@ -12,6 +12,7 @@ from mock_teacher import completion
 from PIL import Image
 
 from cog.episode.samples import Task
+from cog.evaluation.runner import summarise_predictions
 from cog.journal import read_journal
 from cog.pipeline.recipes import load_recipe, shipped_recipes, vary
 from cog.pipeline.study import cells
@@ -218,3 +219,15 @@ def test_bad_videos_and_a_decoder_that_never_returns_cost_only_their_own_samples
     assert errors.pop("good") is None and all(f"{name}.mp4" in error for name, error in errors.items())
     assert (result["metrics"]["accuracy"], len(server.requests)) == (25, 1) and "hung on" in errors["hung"]
     never.set()
+
+
+def test_malformed_and_failed_predictions_are_counted_apart_and_stay_in_the_denominator():
+    kinds = [{"answer": "x", "scores": {"accuracy": 1}}] * 3 + [
+        {"answer": "y"},
+        {"answer": None},
+        {"answer": None, "error": "e"},
+    ]
+    result = summarise_predictions(
+        [{"video": "v", "groups": [], "seconds": 1, "scores": {"accuracy": 0}} | kind for kind in kinds]
+    )
+    assert {"accuracy": 50, "evidence": None, "count": 6, "malformed": 1, "failed": 1}.items() <= result.items()

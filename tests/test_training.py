@@ -164,22 +164,21 @@ def test_two_grpo_updates_follow_the_clipped_formula(model, base, adapter, task,
     assert_same_update(model, oracle, before)
 
 
-def test_the_evidence_reward_teaches_glimpses_that_the_answer_does_not_need(
+def test_the_evidence_reward_chooses_between_two_ways_to_the_right_answer(
     tiny_models, half_learnt, runtime, task, tmp_path
 ):
-    """The model knows two ways to the right answer: the longer sees both pieces of evidence."""
-    sample = Sample(
-        task, "7", (Track("left", ((2, 2),), ((2, LEFT),)), Track("right", ((1, 1),), ((1, Box(0.5, 0.5, 1, 1)),)))
-    )
-    evidence = {}
-    for alpha in (0, 0.5):
+    """The model knows both. Each sees half of the other's evidence, so the answer reward alone averages 0.75."""
+    scores = []
+    for frame in (1, 2):
+        right_half = Track("right", ((1, 1),), ((1, Box(0.5, 0.5, 1, 1)),))
+        sample = Sample(task, "7", (Track("left", ((frame, frame),), ((frame, LEFT),)), right_half))
         model = load_model(half_learnt(tiny_models["qwen"]), runtime, trainable=True)
-        args = config("grpo", tmp_path, max_steps=25, learning_rate=1.5e-4, num_generations=32)
-        trainer = GlimpseGRPOTrainer(model, [sample], RULES, partial(reward, alpha=alpha), args)
+        args = config("grpo", tmp_path, max_steps=25, learning_rate=1.5e-4, num_generations=32, temperature=0.6)
+        trainer = GlimpseGRPOTrainer(model, [sample], RULES, partial(reward, alpha=0.5), args)
         trainer.train()
-        right, scores = (fmean(logged(trainer, f"rewards/{part}")[-10:]) for part in ("answer", "evidence"))
-        evidence[alpha] = scores / right
-    assert evidence[0.5] > evidence[0] + 0.05
+        right, evidence = (fmean(logged(trainer, f"rewards/{part}")[-5:]) for part in ("answer", "evidence"))
+        scores.append(evidence / right)
+    assert fmean(scores) > 0.85
 
 
 def test_grpo_raises_the_reward_and_keeps_the_sft_adapter_as_reference(model, task, tmp_path):
