@@ -185,7 +185,7 @@ def test_ref_davis_with_palette_masks(real_data, glimpse, tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "video,question,A,B,C,answer\na.mp4,What colour?,red,blue,,b\n",
+        "video,question,A,B,C,answer,remarks\na.mp4,What colour?,red,blue,,b,check this\n",
         "\ufeffMy questions;;;\r\n\r\nVideo;Question;Option 2;Option 1;Answer;\r\n"
         "a.mp4;What colour?;blue;red;Blue;\r\n;;;\r\n",
         "video\tquestion\tchoices\tanswer\tcategory\na.mp4\tWhat colour?\tred | blue\tB\t\n",

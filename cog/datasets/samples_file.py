@@ -1,9 +1,11 @@
 """The samples file: JSON Lines or a table, which a person can write by hand. docs/files.md describes it."""
 
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +18,8 @@ from cog.errors import UserError, located, validated
 from cog.files import read_json_lines, write_json_lines
 from cog.plugins import load_plugin
 from cog.video.boxes import Box
+
+log = logging.getLogger(__name__)
 
 _CHOICE_COLUMN = re.compile(r"(?:choice|option)(?!s)[ _]?([a-z]|[0-9]{1,2})|([a-z])")
 
@@ -75,10 +79,19 @@ def write_samples(path: Path, samples: Iterable[Sample]) -> None:
 
 
 def _table_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Choices stand in columns A, B, ... or `choice 1`, `option 2`, ..., or together in `choices` with | between."""
+    """Choices stand in columns A, B, ... or `choice 1`, `option 2`, ..., or together in `choices` with | between.
+
+    A column of notes is passed over, with a warning. One whose name is nearly ours is a typo, and is refused later.
+    """
+    notes: set[str] | None = None
     for line, row in read_table(path, {"video", "question", "answer"}):
         places = {match[1] or match[2]: name for name in row if (match := _CHOICE_COLUMN.fullmatch(name))}
         cells = [row.pop(places[place]) for place in sorted(places, key=lambda place: place.zfill(2))]
+        if notes is None:
+            notes = {name for name in row if name and not get_close_matches(name, _SampleRecord.model_fields)}
+            if notes:
+                log.warning("%s: these columns are not used: %s", path, ", ".join(sorted(notes)))
+        row = {name: cell for name, cell in row.items() if name not in notes}
         while cells and not cells[-1]:  # this question has fewer than others
             cells.pop()
         fields: dict[str, Any] = {name: cell for name, cell in row.items() if cell or name in ("question", "answer")}

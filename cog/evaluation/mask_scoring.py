@@ -150,7 +150,7 @@ def _score_query(clip: Clip, query: Query, predictions: Path, notes: Counter[str
 def _score_merged(clip: Clip, predictions: Path) -> Iterator[tuple[int, dict[str, float]]]:
     """ReferFormer's protocol: the n-th expressions of all objects make one label map. Overlap goes to the first."""
     by_object = defaultdict(list)
-    for query in clip.queries:
+    for query in sorted(clip.queries, key=lambda query: (len(query.id), query.id)):  # by number
         by_object[query.targets].append(query)
 
     def pair(queries: Sequence[Query], position: int) -> Pair:
