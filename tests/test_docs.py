@@ -40,7 +40,7 @@ def test_every_link_leads_somewhere_and_every_command_is_understood(page, tmp_pa
     for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", page.read_text())):
         assert (page.parent / target).exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
     monkeypatch.chdir(tmp_path)
     for run in ("runs/7b", "runs/mine", "runs/demo"):
