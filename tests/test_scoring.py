@@ -115,6 +115,13 @@ def test_each_benchmark_is_prepared_scored_and_written_in_its_own_format(real_da
     theirs = glimpse("score", *where, "--predictions", first, *["--spans", *second] * len(second))
     assert theirs["metrics"] == pytest.approx(ours["metrics"]) and theirs["groups"].keys() == ours["groups"].keys()
 
+    def stored():
+        return {path: path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()}
+
+    before, others = stored(), lines(tmp_path / "others.jsonl", rows[2:3])
+    assert "new or empty folder" in refusal("score", *where, "--predictions", others, "--submission", tmp_path / "out")
+    assert stored() == before
+
 
 def test_what_the_three_lettered_benchmarks_say(real_data):
     holmes, cg, vr = (

@@ -25,6 +25,9 @@ def score_questions(
     submission: Path | None = None,
 ) -> dict[str, Any]:
     """Whatever is missing counts as wrong. `submission` gets the predictions in the benchmark's format."""
+    # The files take the benchmark's own names, so in a checkout of it they would replace the user's results.
+    if submission and submission.exists() and (submission.is_file() or any(submission.iterdir())):
+        raise UserError(f"{submission} is in use: give --submission a new or empty folder")
     everything = {sample.task.id: sample for sample in read_questions(name, root, split)}
     samples, said = list(only(everything.items(), ids)), read_predictions(name, predictions, spans)
     missing = [sample.task.id for sample in samples if sample.task.id not in said]
