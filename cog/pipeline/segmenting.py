@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -97,9 +96,7 @@ def segment_stream(source: Task | Frames, query: str, recipe: Recipe, summary: d
     summary |= {"query": query, "found": False, "frames": 0, "keyframes": 0, "no_verdict": 0, **_paths(folder)}
     with ThinkVideo(recipe) as parts, writing(folder, summary) if folder else nullcontext() as write:
         summary["selector"] = parts.kind
-        for index, moment in zip(
-            count(), parts.stream(frames, query, source.id if isinstance(source, Task) else query)
-        ):
+        for index, moment in enumerate(parts.stream(frames, query, source.id if isinstance(source, Task) else query)):
             _note(summary, moment)
             if write:
                 seconds = float(video.seconds[index]) if video else index / (recipe.fps or STREAM_FPS)

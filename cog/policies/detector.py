@@ -40,7 +40,7 @@ class Found(NamedTuple):
 
 
 class Detector(Protocol):
-    def detect(self, image: Image.Image, phrases: Sequence[str], threshold: float | None = None) -> list[Found]:
+    def detect(self, image: Image.Image, phrases: Sequence[str]) -> list[Found]:
         """The objects in an image, surest first. A detector with fixed classes pays no heed to the phrases."""
 
 
@@ -63,10 +63,9 @@ class TransformersDetector:
             self.model = family.from_pretrained(settings.model, use_safetensors=True).to(choose_device())
             self.processor = (AutoProcessor if self.is_open else AutoImageProcessor).from_pretrained(settings.model)
 
-    def detect(self, image: Image.Image, phrases: Sequence[str], threshold: float | None = None) -> list[Found]:
-        threshold = self.settings.threshold if threshold is None else threshold
+    def detect(self, image: Image.Image, phrases: Sequence[str]) -> list[Found]:
         options: dict[str, Any] = {"target_sizes": [image.size[::-1]]}
-        options |= {} if threshold is None else {"threshold": threshold}
+        options |= {} if self.settings.threshold is None else {"threshold": self.settings.threshold}
         text = {"text": [list(phrases)], "truncation": True} if self.is_open else {}
         with self._lock, torch.no_grad():
             outputs = self.model(**self.processor(images=[image], return_tensors="pt", **text).to(self.model.device))
