@@ -18,7 +18,7 @@ from cog.datasets.catalogue import read_clips
 from cog.episode.actions import Answer
 from cog.episode.samples import Task
 from cog.episode.voting import Prediction
-from cog.errors import SampleError
+from cog.errors import SampleError, UserError
 from cog.evaluation.jf import j_and_f
 from cog.pipeline.thinkvideo import ThinkVideo
 from cog.policies.detector import Found
@@ -329,6 +329,19 @@ def test_online_masks_do_not_depend_on_later_frames_and_files_survive_an_early_s
     next(stream), next(stream), stream.close()
     with av.open(tmp_path / "b/overlay.mp4") as film:
         assert len(list(film.decode())) == 2
+
+    def stored():
+        return {path: path.read_bytes() for path in (tmp_path / "b").rglob("*") if path.is_file()}
+
+    before = stored()
+    for source, tracker in ((frames, str(tmp_path / "a")), ([], small_sam2)):
+        with pytest.raises(UserError):
+            list(
+                cog.segment(
+                    iter(source), "disc 2", output_dir=tmp_path / "b", online=True, segment={"tracker": tracker}
+                )
+            )
+        assert stored() == before
 
 
 def test_a_data_set_is_segmented_scored_resumed_and_studied(real_data, small_sam2, glimpse, monkeypatch, tmp_path):

@@ -94,10 +94,12 @@ def segment_stream(source: Task | Frames, query: str, recipe: Recipe, summary: d
     if folder:
         check_folder(folder, video.path if video else None)
     summary |= {"query": query, "found": False, "frames": 0, "keyframes": 0, "no_verdict": 0, **_paths(folder)}
-    with ThinkVideo(recipe) as parts, writing(folder, summary) if folder else nullcontext() as write:
-        summary["selector"] = parts.kind
+    with ThinkVideo(recipe) as parts:
+        summary["selector"], write = parts.kind, None
         for index, moment in enumerate(parts.stream(frames, query, source.id if isinstance(source, Task) else query)):
             _note(summary, moment)
+            if folder and not write:  # earlier output is cleared only once the models and the source have worked
+                write = parts.enter_context(writing(folder, summary))
             if write:
                 seconds = float(video.seconds[index]) if video else index / (recipe.fps or STREAM_FPS)
                 write(frame_name(video, index), seconds, moment.frame, moment.labels, _judgement(moment))
@@ -105,6 +107,8 @@ def segment_stream(source: Task | Frames, query: str, recipe: Recipe, summary: d
                 yield moment.labels
             except GeneratorExit:  # a live stream has no end but the caller's, and its files should be whole
                 break
+    if folder and not write:
+        raise UserError("there were no frames to segment")
     if summary["no_verdict"]:
         log.warning("%d replies were no verdict, and left the target as it was", summary["no_verdict"])
     _say_if_empty(summary)

@@ -68,7 +68,5 @@ def writing(folder: Path, summary: dict[str, Any]) -> Iterator[Write]:
             film.mux(film.streams.video[0].encode(picture))
 
         yield write
-        if not film.streams.video:
-            raise UserError("there were no frames to segment")
         film.mux(film.streams.video[0].encode())
     write_record(folder / SUMMARY, summary | {"finished": True})
