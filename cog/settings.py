@@ -42,6 +42,15 @@ class Rules(Settings):
     """With no glimpses, reason step by step before the answer."""
 
 
+class Kernels(Settings):
+    """For a GPU. They are off because they have never run on one."""
+
+    flex_attention: bool = False
+    """Train with one FlexAttention kernel for a whole tree, in place of one call for each branch."""
+    cuda_graphs: bool = False
+    """Sample by replaying a recorded step, in place of launching each of its kernels."""
+
+
 class Runtime(Settings):
     """How a local model runs."""
 
@@ -55,6 +64,7 @@ class Runtime(Settings):
     """Where vision features are kept. Safe to delete."""
     cache_gb: float = Field(20, ge=0)
     """The size of that folder."""
+    kernels: Kernels = Kernels()
 
 
 def _without_credentials(url: str) -> str:

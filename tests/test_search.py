@@ -164,8 +164,8 @@ def test_at_equal_calls_search_solves_more_than_greedy_and_than_sampling(tmp_pat
 
 
 def test_a_local_teacher_gives_the_trainers_logprobs_and_reads_its_prompt_once(model, task, monkeypatch):
-    fed, hidden_states = [], model.hidden_states
-    monkeypatch.setattr(model, "hidden_states", lambda new, attend: fed.extend(new.items) or hidden_states(new, attend))
+    fed, embed = [], model.embed
+    monkeypatch.setattr(model, "embed", lambda new: fed.extend(new.items) or embed(new))
     teacher = LocalTeacher(model, 3, 1.0, "seed")
     harvest = search_sample(Sample(task, "7", EVIDENCE), teacher, recipe(max_calls=30))
     assert harvest.calls > 12 and sum(isinstance(item, Picture) and not item.box for item in fed) == RULES.num_frames

@@ -43,6 +43,7 @@ class TreeTrainer(Trainer):
         super().__init__(model=policy.network, args=args, processing_class=policy.backbone.processor, **arguments)
         if engine_name(args) == "zero3":
             keep_whole(policy.backbone)
+            policy.decoder.let_go_of_weights()
 
     def batches(self) -> DataLoader:
         """An epoch, a step at a time and alike on every rank."""

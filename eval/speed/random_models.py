@@ -41,6 +41,12 @@ QWEN_7B |= {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrop
 QWEN_7B_VISION = {"depth": 32, "hidden_size": 1280, "intermediate_size": 3420, "num_heads": 16, "out_hidden_size": 3584}
 QWEN_7B_VISION |= {"fullatt_block_indexes": [7, 15, 23, 31], "initializer_range": 0.02}
 
+# Those proportions at a size that two cores can train: 0.2B weights, with the real head widths and attention windows.
+QWEN_SMALL = QWEN_7B | {"hidden_size": 896, "intermediate_size": 4736, "num_hidden_layers": 8, "vocab_size": 32000}
+QWEN_SMALL |= {"num_attention_heads": 7, "num_key_value_heads": 1}
+QWEN_SMALL_VISION = QWEN_7B_VISION | {"depth": 8, "hidden_size": 320, "intermediate_size": 856, "num_heads": 4}
+QWEN_SMALL_VISION |= {"out_hidden_size": 896, "fullatt_block_indexes": [7]}
+
 
 def _qwen(text_shape=(), vision_shape=()):
     specials = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>"]
@@ -94,13 +100,14 @@ def _smol():
     return config, processor
 
 
-SHAPES = {"qwen": _qwen, "smol": _smol, "7b": lambda: _qwen(QWEN_7B, QWEN_7B_VISION)}
+SHAPES = {"qwen": _qwen, "smol": _smol}
+SHAPES |= {"qwen-small": lambda: _qwen(QWEN_SMALL, QWEN_SMALL_VISION), "7b": lambda: _qwen(QWEN_7B, QWEN_7B_VISION)}
 
 
 def save_random_model(shape, folder):
     torch.manual_seed(0)
     config, processor = SHAPES[shape]()
-    if shape == "7b":
+    if shape in ("7b", "qwen-small"):
         with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
             model = hf.AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16)
     else:

@@ -18,7 +18,16 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-BENCHMARKS = {"grpo": "grpo_step", "search": "teacher_search", "jf": "mask_metrics", "track": "tracking"}
+BENCHMARKS = {
+    "grpo": "grpo_step",
+    "grpo_cached": "grpo_step",
+    "sft": "sft_epoch",
+    "best_of_n": "candidates",
+    "search": "teacher_search",
+    "decode": "decoding",
+    "jf": "mask_metrics",
+    "track": "tracking",
+}
 SIDES = ("ours", "baseline")
 
 
@@ -34,20 +43,26 @@ class Clock:
         self.started = time.perf_counter()
 
     def stop(self):
+        if torch := gpu_torch():
+            torch.cuda.synchronize()
         self.connection.send(time.perf_counter() - self.started)
+
+
+def gpu_torch():
+    """torch, if this side uses it and it has a GPU."""
+    torch = sys.modules.get("torch")
+    return torch if torch and torch.cuda.is_available() else None
 
 
 def run_side(module, side, folder, options, connection):
     with contextlib.redirect_stdout(sys.stderr):
         work = getattr(importlib.import_module(module), side)(folder, options, Clock(connection))
-    torch = sys.modules.get("torch")
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    connection.send(
-        {"work": work, "peak": torch.cuda.max_memory_allocated() if torch and torch.cuda.is_available() else resident}
-    )
+    connection.send({"work": work, "peak": torch.cuda.max_memory_allocated() if (torch := gpu_torch()) else resident})
 
 
 def compare(options):
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     module, context = BENCHMARKS[options.name], multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as scratch:
         # Not here: a child's peak memory starts from its parent's.
@@ -69,11 +84,8 @@ def compare(options):
         for process in multiprocessing.active_children():
             process.join()
     ours, baseline = (waiting[side] for side in SIDES)
-    quality = {
-        f"{side}_quality": report["work"].pop("quality")
-        for side, report in waiting.items()
-        if "quality" in report["work"]
-    }
+    # What a side reports must be equal to the other's, except for its notes.
+    notes = {f"{side}_notes": report["work"].pop("notes", {}) for side, report in waiting.items()}
     if ours["work"] != baseline["work"]:
         raise SystemExit(f"the sides did different work: {ours['work']} against {baseline['work']}")
     ours_s, baseline_s = (statistics.median(seconds[side]) for side in SIDES)
@@ -85,7 +97,7 @@ def compare(options):
         "baseline_peak_gb": baseline["peak"] / 1e9,
         "steps_s": seconds,
         "work": ours["work"],
-        **quality,
+        **notes,
     }
 
 
@@ -93,32 +105,37 @@ def prepare(module, folder, options):
     importlib.import_module(module).prepare(folder, options)
 
 
-def main():
+def parse_options(words=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("name", choices=BENCHMARKS)
-    parser.add_argument(
-        "--steps", type=int, help="for each side, by default 3 (search and track: 1); the median counts"
-    )
-    parser.add_argument(
-        "--model", default="HuggingFaceTB/SmolVLM2-256M-Video-Instruct", help="or random:7b, random:qwen"
-    )
-    parser.add_argument("--dtype", choices=["auto", "bfloat16", "float32"], default="auto")
-    parser.add_argument("--frames", type=int, default=8)
-    parser.add_argument("--frame_size", type=int, default=512)
-    parser.add_argument("--group", type=int, default=8, help="rollouts per question")
-    parser.add_argument("--tokens", type=int, default=64, help="tokens per rollout")
-    parser.add_argument("--baseline_batch", type=int, default=2, help="rollouts per pass of the baseline")
-    parser.add_argument("--checkpointing", action="store_true", help="activation checkpointing, on both sides")
-    parser.add_argument("--questions", type=int, default=24, help="for search")
-    parser.add_argument("--latency", type=float, default=0.5, help="seconds for each of the teacher's replies")
-    parser.add_argument("--height", type=int, default=480, help="of the masks, for jf")
-    parser.add_argument("--track_frames", type=int, default=16, help="for track")
-    parser.add_argument("--json", action="store_true")
-    options = parser.parse_args()
+    add = parser.add_argument
+    add("name", choices=BENCHMARKS)
+    add("--steps", type=int, help="for each side, by default 3 (search and track: 1); the median counts")
+    add("--model", default="HuggingFaceTB/SmolVLM2-256M-Video-Instruct", help="or random:7b, random:qwen-small")
+    add("--dtype", choices=["auto", "bfloat16", "float32"], default="auto")
+    add("--kernels", nargs="*", default=[], choices=["flex_attention", "cuda_graphs"], help="ours, on a GPU")
+    add("--frames", type=int, help="by default 8, and 16 for decode")
+    add("--frame_size", type=int, default=512, help="of frames and crops")
+    add("--group", type=int, default=8, help="rollouts or candidates per question")
+    add("--tokens", type=int, default=64, help="tokens per turn")
+    add("--glimpses", type=int, default=0, help="in each rollout of grpo, each with a crop of its own")
+    add("--questions", type=int, help="in a step of grpo (1), an epoch of sft (2) or a search (24)")
+    add("--baseline_batch", type=int, default=2, help="sequences per pass of the baseline")
+    add("--checkpointing", action="store_true", help="activation checkpointing, on both sides")
+    add("--latency", type=float, default=0.5, help="seconds for each of the teacher's replies")
+    add("--seconds", type=int, default=30, help="of video, for decode")
+    add("--height", type=int, default=480, help="of the masks for jf, and of the video for decode")
+    add("--track_frames", type=int, default=16, help="for track")
+    add("--json", action="store_true")
+    options = parser.parse_args(words)
     options.steps = options.steps or (1 if options.name in ("search", "track") else 3)
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    result = compare(options)
-    print(json.dumps(result, indent=None if options.json else 2))
+    options.frames = options.frames or (16 if options.name == "decode" else 8)
+    options.questions = options.questions or {"search": 24, "sft": 2}.get(options.name, 1)
+    return options
+
+
+def main():
+    options = parse_options()
+    print(json.dumps(compare(options), indent=None if options.json else 2))
 
 
 if __name__ == "__main__":

@@ -80,4 +80,4 @@ def _report(folder, masks):
     scores = [
         j_and_f(mask, labels == n) for row, labels in zip(masks, truth, strict=True) for n, mask in enumerate(row, 1)
     ]
-    return {"masks": len(scores), "quality": {"J&F": 100 * float(np.mean(scores))}}
+    return {"masks": len(scores), "notes": {"J&F": 100 * float(np.mean(scores))}}

@@ -1,10 +1,33 @@
-"""The attention kernel under both the trainer and the sampler."""
+"""The attention kernels under both the trainer and the sampler."""
+
+from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 
-EXPLICIT_SCORES = range(1 << 14, 1 << 20)
-"""Scores per head for which plain matrix products win. With more, the fused kernel's flat memory matters more."""
+from cog.policies.cpu_kernels import LEAST_SCORES
+
+CAUSAL_ROWS = 256
+"""On a CPU, queries go in blocks of this many, and each block skips the keys after it."""
+KEPT_KEYS = 1024
+"""With more keys, a block's weights are computed again for the backward pass, so that memory stays linear."""
+
+
+class Branches:
+    """Runs of new tokens, each the end of a path. Each attends to its own path alone, and skips all else."""
+
+    def __init__(self, paths: Sequence[Sequence[int]], lengths: Sequence[int], device: torch.device) -> None:
+        self.lengths, self.path_lengths = list(lengths), [len(path) for path in paths]
+        self.slots = torch.tensor([slot for path in paths for slot in path], device=device)
+
+    def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> torch.Tensor:
+        """Queries and the result are (tokens, heads, width). Keys and values are (heads, slots, width)."""
+        branches = query.transpose(0, 1)[None].split(self.lengths, 2)
+        keys, values = (each[None].index_select(2, self.slots).split(self.path_lengths, 2) for each in (key, value))
+        parts = zip(branches, keys, values, strict=True)
+        return torch.cat([attention(*part, None, scale)[0].transpose(0, 1) for part in parts])
 
 
 def causal_bias(queries: int, keys: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
@@ -15,20 +38,20 @@ def causal_bias(queries: int, keys: int, dtype: torch.dtype, device: torch.devic
 def attention(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, bias: torch.Tensor | None, scale: float
 ) -> torch.Tensor:
-    """Tensors are (batch, heads, tokens, width). Without a bias, queries are the keys' own and attend causally."""
-    queries, keys = query.shape[2], key.shape[2]
+    """Tensors are (batch, heads, tokens, width). Without a bias, queries are the last of the keys, and causal."""
+    (_, heads, queries, _), (_, key_heads, keys, _) = query.shape, key.shape
     # PyTorch's fused CPU kernel gains nothing from bfloat16 hardware, while matrix products do.
-    if query.is_cpu and query.dtype == torch.bfloat16 and queries * keys in EXPLICIT_SCORES:
-        bias = causal_bias(queries, keys, query.dtype, query.device) if bias is None else bias
-        return explicit_attention(query, key, value, bias, scale)
-    group = query.shape[1] // key.shape[1]
-    if bias is None:
+    if query.is_cpu and query.dtype == torch.bfloat16 and (bias is not None or queries * keys >= LEAST_SCORES):
+        return (
+            _causal_blocks(query, key, value, scale)
+            if bias is None
+            else explicit_attention(query, key, value, bias, scale)
+        )
+    if bias is None and queries == keys:
         return scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale, enable_gqa=True)
-    if queries * group <= key.shape[1] * key.shape[3]:
-        # Few queries, as in decoding: repeating their bias is cheaper than repeating the keys.
-        output = scaled_dot_product_attention(_fold(query, key), key, value, bias.repeat(1, 1, group, 1), scale=scale)
-        return output.reshape(query.shape)
-    key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
+    bias = causal_bias(queries, keys, query.dtype, query.device) if bias is None else bias
+    if heads > key_heads:  # a GPU's kernel for biases wants a key head for each query head
+        key, value = (each.repeat_interleave(heads // key_heads, 1) for each in (key, value))
     return scaled_dot_product_attention(query, key, value, bias, scale=scale)
 
 
@@ -37,6 +60,26 @@ def explicit_attention(
 ) -> torch.Tensor:
     scores = (_fold(query * scale, key) @ key.mT).view(*query.shape[:3], -1)
     return (_fold((scores + bias).softmax(-1), key) @ value).view(query.shape)
+
+
+def _causal_blocks(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> torch.Tensor:
+    outputs, seen = [], key.shape[2] - query.shape[2]
+    for block in query.split(CAUSAL_ROWS, 2):
+        seen += block.shape[2]
+        again = query.requires_grad and seen > KEPT_KEYS
+        attend = partial(checkpoint, _causal_block, use_reentrant=False) if again else _causal_block
+        outputs.append(attend(block, key[:, :, :seen], value[:, :, :seen], scale))
+    return torch.cat(outputs, 2) if len(outputs) > 1 else outputs[0]
+
+
+def _causal_block(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> torch.Tensor:
+    queries = query.shape[2]
+    scores = _fold(query * scale, key) @ key.mT
+    # Only the last square is masked. Autograd need not know: a weight of 0 has no gradient.
+    scores.detach().view(-1, queries, key.shape[2])[..., -queries:].add_(
+        causal_bias(queries, queries, key.dtype, key.device)[0]
+    )
+    return (scores.softmax(-1) @ value).view(query.shape)
 
 
 def _fold(per_head: torch.Tensor, key: torch.Tensor) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +10,8 @@ import torch
 from PIL import Image
 
 from cog.errors import UserError
+from cog.policies import cpu_kernels
+from cog.policies.local.windows import attend_in_windows
 from cog.video.boxes import Size, fit_area
 from cog.video.pictures import Picture
 
@@ -56,6 +59,10 @@ class Backbone(ABC):
     def encode(self, images: Sequence[Image.Image]) -> Sequence[torch.Tensor]:
         """Token embeddings for each of some images of one size."""
 
+    def speed_up_tower(self) -> None:
+        for name in self.vision_names:
+            cpu_kernels.speed_up(getattr(self.model.model, name))
+
     def token_shape(self, picture: Picture) -> Size:
         width, height = self.shown_size(picture)
         return width // self.token_pixels, height // self.token_pixels
@@ -100,6 +107,11 @@ class Qwen25VL(Backbone):
         inputs = self.processor.image_processor(images, do_resize=False, return_tensors="pt").to(self.model.device)
         return self.model.model.get_image_features(inputs.pixel_values, inputs.image_grid_thw).pooler_output
 
+    def speed_up_tower(self) -> None:
+        super().speed_up_tower()
+        for block in self.model.model.visual.blocks:
+            block.attn.forward = partial(attend_in_windows, block.attn)
+
 
 class SmolVLM(Backbone):
     """Pictures are stretched to a square, and positions are 1D. It has no box convention, so we use percentages."""
@@ -139,6 +151,14 @@ class SmolVLM(Backbone):
             return_tensors="pt",
         )
         return self.model.model.get_image_features(inputs.pixel_values.to(self.model.device)).pooler_output
+
+    def speed_up_tower(self) -> None:
+        super().speed_up_tower()
+        tower = self.model.model.vision_model
+        if cpu_kernels.can_pack(tower) and tower.config.hidden_act == "gelu_pytorch_tanh":
+            for mlp in (layer.mlp for layer in tower.encoder.layers):
+                mlp.fc1.forward = cpu_kernels.packed(mlp.fc1.weight, mlp.fc1.bias, gelu="tanh")
+                mlp.activation_fn = torch.nn.Identity()
 
 
 BACKBONES: dict[str, type[Backbone]] = {"qwen2_5_vl": Qwen25VL, "smolvlm": SmolVLM}

@@ -22,12 +22,13 @@ from cog.policies.local.backbones import Backbone
 from cog.video.boxes import Size
 from cog.video.pictures import Picture, render
 
-RENDERING_VERSION = 1
-"""Raise this when a change to decoding, cropping or resizing changes pixels."""
+RENDERING_VERSION = 2
+"""Raise this when a change to decoding, cropping, resizing or the tower's kernels changes features."""
 MEMORY_BYTES = 1 << 30
 DISK_RESERVE_BYTES = 2 << 30
 """Left free, so that the cache never takes the room that a checkpoint needs."""
-BATCH_PIXELS = 1 << 19
+BATCH_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 22}
+"""A CPU is quickest while a batch stays in its cache, and a GPU needs a large one to be busy."""
 
 
 class FeatureStore:
@@ -102,7 +103,7 @@ class FeatureCache:
         rest = self._sizes(picture for picture in missing.values() if picture not in decoded)
         for picture, image in chain(ready, render(rest)):
             waiting[image.size][keys[picture]] = image
-            if len(waiting[image.size]) * image.width * image.height >= BATCH_PIXELS:
+            if len(waiting[image.size]) * image.width * image.height >= BATCH_PIXELS[self.backbone.model.device.type]:
                 found |= self._encode(waiting.pop(image.size))
         for batch in waiting.values():
             found |= self._encode(batch)

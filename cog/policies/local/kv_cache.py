@@ -1,103 +1,141 @@
 """Keys and values of growing token trees, one tree per video. All its questions and rollouts read one copy."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
+from functools import partial
 from typing import Any
 
 import torch
 from torch.nn.functional import pad
 
-from cog.policies.local.attention import attention
+from cog.policies.local.attention import Branches, attention
 from cog.policies.local.chat import Item
+from cog.policies.local.cuda_graph import Replay
 from cog.policies.local.model import LocalModel
 from cog.policies.local.tree import ROOT, Tokens, TokenTree
 
-SPARE_SLOTS = 256
+SPARE_SLOTS = 128
+"""Room to grow. A step attends over that too, masked, so that its tensors keep their shapes and stay contiguous."""
+GRAPH_SPARE_SLOTS = 2048
+"""Growing costs a CUDA graph its recording."""
 
 
 class TreeCache:
+    """It holds for the weights as they were when it was made."""
+
     def __init__(self, model: LocalModel, tree_of_row: Sequence[int]) -> None:
         self.model, self.tree_of_row = model, tree_of_row
         self.trees = [TokenTree(model.backbone) for _ in range(max(tree_of_row) + 1)]
-        self.tips = [ROOT] * len(tree_of_row)
-        self._on_path = torch.zeros(len(tree_of_row), 0, dtype=torch.bool, device=model.device)
+        self.paths: list[list[int]] = [[] for _ in tree_of_row]
+        with torch.no_grad():
+            self._decoder = model.decoder.bind()
+        self._bias = torch.empty(len(tree_of_row), 0, dtype=model.dtype, device=model.device)
+        """For each row and slot, 0 if the slot is on the row's path, and otherwise -inf."""
         self._layers: dict[int, torch.Tensor] = {}
+        """Keys and values, as (2, heads, trees, slots, width)."""
+        self._replay: Replay | None = None
 
     def feed(self, feeds: Mapping[int, Sequence[Item]]) -> tuple[torch.Tensor, list[int]]:
         """Extend some rows. Return the hidden state at each distinct new tip, and which of those is each row's."""
-        return self._feed(feeds if self._layers else self._prefill(feeds))
+        branches, places = self._extend(feeds)
+        tokens = Tokens()
+        for tree in self.trees:
+            tokens += tree.take_new()
+        run = self._step if len(places) == len(branches) else self._read
+        hidden = run(*self.model.embed(tokens), branches, places)
+        index_of = {place: index for index, place in enumerate(places)}
+        distinct: dict[int, int] = {}
+        tips = [distinct.setdefault(index_of[self.tree_of_row[r], self.paths[r][-1]], len(distinct)) for r in feeds]
+        return hidden[list(distinct)], tips
 
     def rewind(self) -> None:
         """Send every row back to the root. What they fed stays, and costs nothing when it is fed again."""
-        self.tips = [ROOT] * len(self.tips)
-        self._on_path.fill_(False)
+        self.paths = [[] for _ in self.paths]
+        self._bias.fill_(-torch.inf)
 
-    def _prefill(self, feeds: Mapping[int, Sequence[Item]]) -> Mapping[int, Sequence[Item]]:
-        """Feed what all rows of a tree begin with, which needs no mask, and return the rest of each row."""
-        trunks: dict[int, Sequence[Item]] = {}
-        for row, items in feeds.items():
-            trunk = trunks.setdefault(self.tree_of_row[row], items[:-1])
-            shared = takewhile(lambda pair: pair[0] == pair[1], zip(trunk, items[:-1], strict=False))
-            trunks[self.tree_of_row[row]] = [item for item, _ in shared]
-        self._feed({row: trunks[self.tree_of_row[row]] for row in feeds})
-        return {row: items[len(trunks[self.tree_of_row[row]]) :] for row, items in feeds.items()}
-
-    def _feed(self, feeds: Mapping[int, Sequence[Item]]) -> tuple[torch.Tensor, list[int]]:
-        sizes_before = [tree.size for tree in self.trees]
-        owners: dict[tuple[int, int], int] = {}
-        path_rows, path_slots = [], []
-        for row, items in feeds.items():
-            tree = self.tree_of_row[row]
-            slots = self.trees[tree].extend(self.tips[row], items[:-1])
-            slots += self.trees[tree].renew(slots[-1] if slots else self.tips[row], items[-1])
-            self.tips[row] = slots[-1]
-            owners.update(((tree, slot), row) for slot in slots if slot >= sizes_before[tree])
-            path_rows += [row] * len(slots)
-            path_slots += slots
+    def _extend(self, feeds: Mapping[int, Sequence[Item]]) -> tuple[dict[int, int], list[tuple[int, int]]]:
+        """Return how many tokens each row was the first to add, and the tree and slot of each of those."""
+        branches, places, rows, slots = {}, list[tuple[int, int]](), [], []
+        for row in sorted(feeds, key=self.tree_of_row.__getitem__):
+            number, path = self.tree_of_row[row], self.paths[row]
+            tree, length = self.trees[number], len(path)
+            size = tree.size
+            path += tree.extend(path[-1] if path else ROOT, feeds[row][:-1])
+            path += tree.renew(path[-1] if path else ROOT, feeds[row][-1])
+            rows += [row] * (len(path) - length)
+            slots += path[length:]
+            if tree.size > size:
+                branches[row] = tree.size - size
+                places += [(number, slot) for slot in range(size, tree.size)]
         self._reserve(max(tree.size for tree in self.trees))
-        self._on_path[path_rows, path_slots] = True
-
-        tokens = Tokens()
-        for token_tree in self.trees:
-            tokens += token_tree.take_new()
-        new = sorted(owners)
-        layout = [(tree, slot, slot - sizes_before[tree], owners[tree, slot]) for tree, slot in new]
-        self._lay_out(torch.tensor(layout, device=self.model.device), is_prefill=not any(sizes_before))
-        hidden = self.model.hidden_states(tokens, self._attend)
-
-        index_of = {place: index for index, place in enumerate(new)}
-        distinct: dict[int, int] = {}
-        tips = [distinct.setdefault(index_of[self.tree_of_row[row], self.tips[row]], len(distinct)) for row in feeds]
-        return hidden[list(distinct)], tips
+        self._bias[rows, slots] = 0
+        return branches, places
 
     def _reserve(self, slots: int) -> None:
-        self._used = slots
-        capacity = self._on_path.shape[1]
+        capacity = self._bias.shape[1]
         if slots > capacity:
-            extra = slots - capacity + max(SPARE_SLOTS, slots // 4)
-            self._on_path = pad(self._on_path, (0, extra))
+            unit = GRAPH_SPARE_SLOTS if self.model.kernels.cuda_graphs else SPARE_SLOTS
+            extra = ((slots + slots // 16) // unit + 1) * unit - capacity
+            self._bias, self._replay = pad(self._bias, (0, extra), value=-torch.inf), None
             for index, layer in self._layers.items():
                 self._layers[index] = pad(layer, (0, 0, 0, extra))
 
-    def _lay_out(self, layout: torch.Tensor, is_prefill: bool) -> None:
-        """Linear layers see the new tokens end to end; attention sees them as a padded row for each tree."""
-        self._tree, self._slot, self._column, owner = layout.unbind(1)
-        self._columns = int(self._column.max()) + 1
-        self._bias: torch.Tensor | None = None
-        if is_prefill:  # each tree is still one chain
-            return
-        visible = self._on_path[owner, : self._used] & (torch.arange(self._used).to(layout) <= self._slot[:, None])
-        bias = torch.zeros(len(self.trees), self._columns, self._used, dtype=self.model.dtype, device=layout.device)
-        bias[self._tree, self._column] = torch.where(visible, 0.0, -torch.inf).to(bias)
-        self._bias = bias[:, None]
+    def _read(
+        self, embeddings: torch.Tensor, positions: torch.Tensor, branches: dict[int, int], places: list[tuple[int, int]]
+    ) -> torch.Tensor:
+        """Prompts and crops: many new tokens for a row."""
+        capacity, device = self._bias.shape[1], self.model.device
+        paths = [[self.tree_of_row[row] * capacity + slot for slot in self.paths[row]] for row in branches]
+        runs = Branches(paths, list(branches.values()), device)
+        written = torch.tensor([tree * capacity + slot for tree, slot in places], device=device)
 
-    def _attend(self, layer: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-        trees, (_, heads, _, width), key_heads = len(self.trees), query.shape, key.shape[1]
+        def attend(layer: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+            keys, values = self._write(layer, written, key, value).flatten(2, 3)
+            return runs.attend(query, keys, values, layer.scaling)
+
+        return self._decoder(embeddings, self.model.backbone.position_ids(positions), attend)
+
+    def _step(
+        self, embeddings: torch.Tensor, positions: torch.Tensor, branches: dict[int, int], places: list[tuple[int, int]]
+    ) -> torch.Tensor:
+        """Decoding: one new token for a row. A tree's tokens stand in columns, and read its keys together."""
+        taken, layout = Counter[int](), []
+        for row, (tree, slot) in zip(branches, places, strict=True):
+            layout.append((row, tree, slot, taken[tree]))
+            taken[tree] += 1
+        inputs = (embeddings, positions, torch.tensor(layout, device=self.model.device))
+        if not self.model.kernels.cuda_graphs:
+            return self._decode(max(taken.values()), *inputs)
+        if not self._replay:
+            self._replay = Replay(partial(self._decode, max(Counter(self.tree_of_row).values())), len(self.paths))
+        return self._replay(*inputs)
+
+    def _decode(
+        self, columns: int, embeddings: torch.Tensor, positions: torch.Tensor, layout: torch.Tensor
+    ) -> torch.Tensor:
+        """It waits for no value and branches on none, so that a CUDA graph can record it."""
+        (row, tree, slot, column), trees, capacity = layout.unbind(1), len(self.trees), self._bias.shape[1]
+        written, seats = tree * capacity + slot, tree * columns + column
+        group = self.model.backbone.decoder.layers[0].self_attn.num_key_value_groups
+        bias = self._bias.new_zeros(trees * columns, capacity).index_copy_(0, seats, self._bias[row])
+        bias = bias[:, None].expand(-1, group, -1).reshape(1, trees, columns * group, capacity)
+
+        def attend(layer: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+            keys, values = self._write(layer, written, key, value)
+            heads, width = len(keys), query.shape[2]
+            seated = query.new_zeros(heads, trees * columns, group * width)
+            seated.index_copy_(1, seats, query.view(len(query), heads, -1).transpose(0, 1))
+            mixed = attention(seated.view(heads, trees, -1, width), keys, values, bias, layer.scaling)
+            return mixed.reshape(seated.shape).transpose(0, 1).index_select(0, seats)
+
+        return self._decoder(embeddings, self.model.backbone.position_ids(positions), attend)
+
+    def _write(self, layer: Any, places: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         if layer.layer_idx not in self._layers:
-            self._layers[layer.layer_idx] = value.new_zeros(2, trees, key_heads, self._on_path.shape[1], width)
-        keys, values = self._layers[layer.layer_idx][:, :, :, : self._used]
-        keys[self._tree, :, self._slot] = key[0].transpose(0, 1)
-        values[self._tree, :, self._slot] = value[0].transpose(0, 1)
-        queries = query.new_zeros(trees, heads, self._columns, width)
-        queries[self._tree, :, self._column] = query[0].transpose(0, 1)
-        return attention(queries, keys, values, self._bias, layer.scaling)[self._tree, :, self._column][None]
+            _, heads, width = key.shape
+            self._layers[layer.layer_idx] = key.new_zeros(2, heads, len(self.trees), self._bias.shape[1], width)
+        stored = self._layers[layer.layer_idx]
+        stored.view(-1, len(self.trees) * self._bias.shape[1], key.shape[2]).index_copy_(
+            1, places, torch.cat([key, value], 1).transpose(0, 1)
+        )
+        return stored

@@ -1,12 +1,12 @@
 """Many transcripts as one sequence, for a forward and backward pass that computes shared tokens once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from cog.policies.local.attention import attention, causal_bias
+from cog.policies.local.attention import Branches
 from cog.policies.local.backbones import Backbone
 from cog.policies.local.chat import Transcript
 from cog.policies.local.tree import ROOT, TokenTree
@@ -30,12 +30,13 @@ def split(backbone: Backbone, transcripts: Sequence[Transcript], max_tokens: int
 class PackedTree:
     """Each transcript adds the part of itself that no earlier one has: its *branch*."""
 
-    def __init__(self, backbone: Backbone, transcripts: Sequence[Transcript]) -> None:
+    def __init__(
+        self, backbone: Backbone, transcripts: Sequence[Transcript], kernel: Callable[..., Any] = Branches
+    ) -> None:
         device = backbone.model.device
         tree = TokenTree(backbone)
-        self._branch_lengths: list[int] = []
-        self._path_lengths: list[int] = []
-        paths: list[int] = []
+        self.paths: list[list[int]] = []
+        self.branch_lengths: list[int] = []
         predictions: dict[tuple[int, Any], int] = {}
         rows = []
         for transcript in transcripts:
@@ -48,9 +49,8 @@ class PackedTree:
                 path += slots
             rows.append(torch.tensor(row, device=device))
             if tree.size > size_before:
-                self._branch_lengths.append(tree.size - size_before)
-                self._path_lengths.append(len(path) - 1)
-                paths += path[1:]
+                self.branch_lengths.append(tree.size - size_before)
+                self.paths.append(path[1:])
 
         self.tokens = tree.take_new()
         # Each distinct trained token, and the slot that predicts it.
@@ -58,20 +58,11 @@ class PackedTree:
         # For each transcript, its trained tokens as indices into those, padded on the right.
         self.rows = pad_sequence(rows, batch_first=True)
         self.mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
-        self._paths = torch.tensor(paths, device=device)
-        self._biases = [
-            causal_bias(branch, path, backbone.decoder.dtype, device) if branch < path else None
-            for branch, path in zip(self._branch_lengths, self._path_lengths, strict=True)
-        ]
+        self._branches = kernel(self.paths, self.branch_lengths, device)
 
     def by_transcript(self, values: torch.Tensor) -> torch.Tensor:
         """Spread one value per distinct trained token over the transcripts, with 0 as padding."""
         return values[self.rows] * self.mask
 
     def attend(self, layer: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-        """Each branch attends to its own path alone, so cost is not quadratic in the size of the tree."""
-        branches = query.split(self._branch_lengths, dim=2)
-        keys = key.index_select(2, self._paths).split(self._path_lengths, dim=2)
-        values = value.index_select(2, self._paths).split(self._path_lengths, dim=2)
-        parts = zip(branches, keys, values, self._biases, strict=True)
-        return torch.cat([attention(*part, layer.scaling).transpose(1, 2) for part in parts], dim=1)
+        return self._branches.attend(query, key.transpose(0, 1), value.transpose(0, 1), layer.scaling)

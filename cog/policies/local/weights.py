@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
-from peft.tuners.lora import LoraLayer
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
@@ -27,7 +26,7 @@ def load_model(source: str, runtime: Runtime, trainable: bool = False) -> LocalM
     backbone.model.to(choose_device())
     model = LocalModel(backbone, runtime)
     if is_adapter(source):
-        _adopt(model, load_adapter(backbone.model, source, trainable))
+        model.network = load_adapter(backbone.model, source, trainable)
     return model
 
 
@@ -82,18 +81,10 @@ def _adapter_config(folder: str) -> Any:
 
 def add_adapter(model: LocalModel, lora: Lora, seed: int) -> None:
     torch.manual_seed(seed)
-    _adopt(model, get_peft_model(model.network, lora_config(model.backbone, lora)))
+    model.network = get_peft_model(model.network, lora_config(model.backbone, lora))
 
 
 def lora_config(backbone: Backbone, lora: Lora) -> Any:
     # Bare names such as q_proj would also match the vision tower, whose features we cache.
     targets = rf".*\.{backbone.decoder_name}\.layers\.\d+\.(self_attn|mlp)\.\w+_proj"
     return LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=targets)
-
-
-def _adopt(model: LocalModel, network: Any) -> None:
-    model.network = network
-    for module in network.modules():
-        if isinstance(module, LoraLayer):
-            # PEFT would copy each input to float32, only for autocast to copy it back.
-            module.cast_input_dtype_enabled = False

@@ -1,0 +1,74 @@
+"""The language model of both backbones, run on the stock modules' weights in a third of the stock operations."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn.functional import rms_norm
+
+from cog.policies.cpu_kernels import Product
+from cog.policies.local.projection import Projection
+
+Attend = Callable[[Any, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
+"""From a layer's attention module and its queries, keys and values. Tensors are (tokens, heads, width)."""
+Run = Callable[[torch.Tensor, torch.Tensor, Attend], torch.Tensor]
+"""From embeddings and position ids to final hidden states."""
+
+
+class Decoder:
+    def __init__(self, stock: Any, packs: bool) -> None:
+        self.stock = stock
+        self._projections = [
+            (
+                Projection(layer.self_attn, ("q_proj", "k_proj", "v_proj"), packs),
+                Projection(layer.self_attn, ("o_proj",), packs),
+                Projection(layer.mlp, ("gate_proj", "up_proj"), packs),
+                Projection(layer.mlp, ("down_proj",), packs),
+            )
+            for layer in stock.layers
+        ]
+        # Layers and norms are still called as modules, where activation checkpointing and ZeRO-3 take hold.
+        for layer in stock.layers:
+            layer.forward = partial(_layer, layer)
+            for norm in (layer.input_layernorm, layer.post_attention_layernorm):
+                norm.forward = partial(_normalise, norm)
+
+    def let_go_of_weights(self) -> None:
+        """Call each linear layer as a module from now on, since ZeRO-3 has its weight only during that call."""
+        for projections in self._projections:
+            for projection in projections:
+                projection.base = None
+
+    def bind(self) -> Run:
+        """The decoder under the adapter as it is now: for one pass, or for all the steps of a rollout."""
+        return partial(self._run, [[projection.bind() for projection in layer] for layer in self._projections])
+
+    def _run(
+        self, products: list[list[Product]], hidden: torch.Tensor, position_ids: torch.Tensor, attend: Attend
+    ) -> torch.Tensor:
+        # The model's dtype alone decides precision, so that sampling and training round alike.
+        with torch.autocast(hidden.device.type, enabled=False):
+            cos, sin = (angles[0, :, None] for angles in self.stock.rotary_emb(hidden, position_ids))
+            sin[..., : sin.shape[-1] // 2] *= -1  # so that turning the halves of a head is a plain roll
+            for layer, own in zip(self.stock.layers, products, strict=True):
+                hidden = layer(hidden, cos, sin, own, attend)
+            return self.stock.norm(hidden[None])[0]
+
+
+def _layer(
+    layer: Any, hidden: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, products: list[Product], attend: Attend
+) -> torch.Tensor:
+    (to_heads, from_heads, widen, narrow), attention = products, layer.self_attn
+    heads = to_heads(layer.input_layernorm(hidden)).view(len(hidden), -1, attention.head_dim)
+    key_heads = heads.shape[1] // (attention.num_key_value_groups + 2)
+    turning, value = heads.split_with_sizes((heads.shape[1] - key_heads, key_heads), 1)
+    turned = torch.addcmul(turning * cos, turning.roll(attention.head_dim // 2, -1), sin)
+    query, key = turned.split_with_sizes((turned.shape[1] - key_heads, key_heads), 1)
+    hidden = hidden + from_heads(attend(attention, query, key, value).flatten(1))
+    gate, up = widen(layer.post_attention_layernorm(hidden)).chunk(2, -1)
+    return hidden + narrow(layer.mlp.act_fn(gate) * up)
+
+
+def _normalise(norm: Any, hidden: torch.Tensor) -> torch.Tensor:
+    return rms_norm(hidden, hidden.shape[-1:], norm.weight, norm.variance_epsilon)
