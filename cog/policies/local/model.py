@@ -88,7 +88,7 @@ class LocalModel:
         was_training = self.network.training
         self.network.eval()
         try:
-            with torch.no_grad():
+            with torch.inference_mode():
                 yield
         finally:
             self.network.train(was_training)
