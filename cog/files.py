@@ -16,6 +16,8 @@ from cog.errors import Model, UserError, located, validated
 FORMAT = 1
 """The version of everything that a run stores."""
 MAX_LINE_CHARACTERS = 20_000_000
+MAX_FILE_BYTES = 16_000_000_000
+"""For a file that is read whole. The mask files of segmentation sets are the largest."""
 
 
 @contextmanager
@@ -29,26 +31,39 @@ def _reading(path: Path) -> Iterator[TextIO]:
         raise UserError(f"cannot read {path}: {error.strerror}") from error
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
     with _reading(path) as file:
+        if os.fstat(file.fileno()).st_size > max_bytes:
+            raise UserError(f"{path} is past the limit of {max_bytes:,} bytes for such a file")
         return file.read()
 
 
-def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield each line's number and object. Blank lines are passed over."""
+def read_start(path: Path) -> str:
+    """Enough to tell what kind of file it is."""
+    with _reading(path) as file:
+        return file.read(1 << 20)
+
+
+def read_lines(path: Path) -> Iterator[str]:
     with _reading(path) as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
             if len(line) > MAX_LINE_CHARACTERS:
                 raise UserError(f"{path}, line {number}: past the limit of {MAX_LINE_CHARACTERS:,} characters a line")
-            if not line.strip():
-                continue
-            try:
-                fields = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                raise UserError(f"{path}, line {number}: not one JSON object ({error})") from error
-            if not isinstance(fields, dict):
-                raise UserError(f"{path}, line {number}: not one JSON object")
-            yield number, fields
+            yield line
+
+
+def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each line's number and object. Blank lines are passed over."""
+    for number, line in enumerate(read_lines(path), 1):
+        if not line.strip():
+            continue
+        try:
+            fields = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{path}, line {number}: not one JSON object ({error})") from error
+        if not isinstance(fields, dict):
+            raise UserError(f"{path}, line {number}: not one JSON object")
+        yield number, fields
 
 
 def read_json(path: Path) -> Any:
@@ -56,6 +71,8 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from error
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON ({error})") from error
 
 
 def read_model(path: Path, model: type[Model]) -> Model:

@@ -106,6 +106,11 @@ class Teacher(Settings):
     """How often the scripted teacher looks in the wrong place."""
 
     @property
+    def identity(self) -> dict[str, Any]:
+        """What shapes an endpoint's replies."""
+        return self.model_dump(include={"model", "request"})
+
+    @property
     def kind(self) -> Literal["plugin", "scripted", "local", "endpoint"]:
         """A server such as vLLM names its models by folder or Hub name too, so an address decides first."""
         if self.plugin:

@@ -8,6 +8,7 @@ from oracle import Oracle
 from cog.episode.trajectory import Trajectory
 from cog.policies.local.sampler import sample_groups
 from cog.policies.local.weights import load_model
+from cog.settings import Kernels
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.1)])
@@ -28,6 +29,25 @@ def test_sampler_trainer_and_plain_forwards_agree(base, adapter, runtime, task, 
         for network in (model.network, oracle.model)
     )
     assert torch.cosine_similarity(ours, theirs, 0) > 1 - tolerance
+
+
+@pytest.mark.parametrize("kernel", ["flex_attention", "cuda_graphs"])
+def test_a_gpus_own_kernel_changes_no_score_or_gradient(adapter, runtime, task, pytestconfig, kernel):
+    if not pytestconfig.getoption("--cuda"):
+        pytest.skip("needs --cuda; test_kernels.py runs what a CPU can")
+    plain = load_model(adapter, runtime, True)
+    model = load_model(adapter, runtime.model_copy(update={"kernels": Kernels(**{kernel: True})}), True)
+    [ends] = sample_groups(model, [Trajectory.start(task, RULES)], 8, 1.0, ["seed"])
+    sampled = torch.tensor([logprob for end in ends for turn in end.turns for logprob in turn.logprobs])
+    gradients = []
+    for each in (model, plain):
+        tree = each.pack(ends)
+        logprobs = each.network(tree=tree).logprobs[tree.mask == 1]
+        torch.testing.assert_close(logprobs.cpu(), sampled, atol=1e-3, rtol=0)
+        gradients.append(
+            torch.autograd.grad(logprobs.mean(), [w for w in each.network.parameters() if w.requires_grad])
+        )
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=0)
 
 
 def test_a_whole_run_in_bfloat16(short_recipe, glimpse, tmp_path):

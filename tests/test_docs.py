@@ -5,11 +5,20 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import RULES
+from helpers import RULES, patchy_frames, write_video
 from mock_teacher import completion
+from PIL import Image
 
 from cog.cli import main
+from cog.datasets.samples_file import read_samples, write_samples
+from cog.files import write_json
+from cog.pipeline import recipes
+from cog.pipeline.thinkvideo import ThinkVideo
+from cog.thinkvideo.parts import Instance, Region, Selection
+from cog.video.boxes import Box
+from cog.video.masks import encode_rle, write_binary_mask
 
 ROOT = Path(__file__).parent.parent
 PAGES = [
@@ -46,6 +55,7 @@ def test_every_link_leads_somewhere_and_every_command_is_understood(page, tmp_pa
     for run in ("runs/7b", "runs/mine", "runs/demo"):
         Path(run, "export").mkdir(parents=True)
         Path(run, "recipe.yaml").write_text("seed: 0")
+    Path("exports/7b").mkdir(parents=True)
     for words in commands(page):
         assert main([*("http://127.0.0.1/v1" if word == "URL" else word for word in words), "--print_config"]) == 0, (
             words
@@ -69,5 +79,68 @@ def test_the_guide_to_ones_own_videos_runs_as_written(video, server, short_recip
     assert all(
         Path(name).exists() for name in ("frames", "evals/base/metrics.json", "runs/mine/report.html", "answer.png")
     )
+    found = Selection([], "A tiny model finds nothing.")
+    monkeypatch.setattr(ThinkVideo, "select", lambda *_: found)
+    for words in commands(ROOT / "README.md"):  # test_run.py runs the demo
+        assert words[0] == "demo" or main(words) == 0, words
     for code in blocks(ROOT / "README.md", "python"):
         exec(code, {})
+
+
+def write_mevis(folder, masks):
+    """Three clips of a square that never moves, with a right prediction for each in `masks`."""
+    square, names = np.pad(np.ones((48, 80), bool), ((0, 48), (0, 80))), [f"{frame:05}" for frame in range(3)]
+    for clip in "abc":
+        for place in (folder / "JPEGImages" / clip, masks / clip / "0"):
+            place.mkdir(parents=True, exist_ok=True)
+        for name, frame in zip(names, patchy_frames(3, ord(clip)), strict=True):
+            Image.fromarray(frame).save(folder / "JPEGImages" / clip / f"{name}.jpg")
+            write_binary_mask(masks / clip / "0" / f"{name}.png", square)
+    videos = {clip: {"expressions": {0: {"exp": "a square", "anno_id": [0]}}, "frames": names} for clip in "abc"}
+    write_json(folder / "meta_expressions.json", {"videos": videos})
+    write_json(folder / "mask_dict.json", {0: [encode_rle(square)] * 3})
+
+
+def write_nextgqa(folder):
+    (folder / "NExTVideo").mkdir(parents=True)
+    write_video(folder / "NExTVideo/1.mp4", patchy_frames(3))
+    (folder / "test.csv").write_text(
+        "video_id,frame_count,question,answer,qid,type,a0,a1,a2,a3,a4\n1,3,why,w,0,CW,v,w,x,y,z"
+    )
+    write_json(folder / "map_vid_vidorID.json", {1: "1"})
+    write_json(folder / "gsub_test.json", {1: {"location": {0: [[0, 0.1]]}}})
+
+
+def test_the_commands_of_all_other_pages_run(short_recipe, small_sam2, server, tmp_path, monkeypatch):
+    """On miniature data, with each recipe shrunk. A launch is one process here, and several in test_ranks.py."""
+    monkeypatch.chdir(tmp_path)
+    write_mevis(Path("data/Sa2VA-Training/mevis/train"), Path("truth"))
+    write_mevis(Path("data/MeViS/valid_u"), Path("masks"))
+    write_nextgqa(Path("data/NExT-GQA"))
+    write_video("clip.mp4", patchy_frames(3))
+    write_samples(Path("samples.jsonl"), read_samples(short_recipe.parent / "train.jsonl"))
+    server.reply = lambda *_: completion("Answer: B")
+    # A tiny model finds nothing.
+    found = Selection([Instance(1, "it", (Region(Box(0, 0, 0.5, 0.5)),))], "")
+    monkeypatch.setattr(ThinkVideo, "select", lambda *_: found)
+    small = RULES.model_dump() | {"segment.tracker": small_sam2, "search.detect": False, "study.seeds": [0]}
+    small |= {"grpo.trainer.num_generations": 2, "eval.best_of": 2, "teacher.base_url": server.url}
+    for stage in ("sft", "grpo"):
+        small |= {f"{stage}.trainer.max_steps": 1, f"{stage}.trainer.report_to": "none"}
+    resolve = recipes._resolve
+
+    def shrunk(settings):
+        settings = settings | small
+        if str(settings.get("model")).startswith(("Qwen/", "HuggingFaceTB/")):
+            settings |= {"model": str(short_recipe.parent / "base"), "teacher.model": "scripted"}
+        return resolve(
+            settings | ({"world.train_videos": 2, "world.test_videos": 1} if "world.test_videos" in settings else {})
+        )
+
+    monkeypatch.setattr(recipes, "_resolve", shrunk)
+    pages = [ROOT / f"docs/{name}.md" for name in ("training", "evaluation", "segmentation", "teacher", "commands")]
+    assert {page.name for page in PAGES if page not in pages and any(commands(page))} == {"README.md", "your_videos.md"}
+    for words in (words for page in pages for words in commands(page)):
+        assert main([server.url if word == "URL" else word for word in words]) == 0, words
+    made = ["exports/7b/glimpse.json", "studies/alpha/table.md", "evals/mevis/metrics.json", "out/overlay.mp4"]
+    assert [name for name in made if not Path(name).exists()] == []

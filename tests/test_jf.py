@@ -12,7 +12,7 @@ from PIL import Image
 
 from cog.datasets.catalogue import read_clips
 from cog.evaluation.jf import j_and_f
-from cog.evaluation.mask_scoring import score_objects
+from cog.evaluation.pairing import score_objects
 from cog.video.masks import read_binary_mask, write_binary_mask, write_label_map
 
 SPECIMENS = {"mevis": "mevis", "revos": "revos", "reason_vos": "reasonvos", "ref_davis": "ref_davis_palette"}

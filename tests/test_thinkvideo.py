@@ -25,6 +25,7 @@ from cog.policies.detector import Found
 from cog.policies.dialogue import CUT_OFF, Reply
 from cog.policies.stock_chat import StockChat
 from cog.thinkvideo.online import ChatJudge, segment_online
+from cog.thinkvideo.outputs import EARLIER
 from cog.thinkvideo.parts import Region, without_overlap
 from cog.thinkvideo.replies import read_output_list, read_regions, read_verdict
 from cog.thinkvideo.segmenters import DetectorSegmenter, ReasonerSegmenter, subject_of
@@ -342,6 +343,15 @@ def test_online_masks_do_not_depend_on_later_frames_and_files_survive_an_early_s
                 )
             )
         assert stored() == before
+
+    for _ in range(2):  # a second failure must not take the place of the finished result
+        with pytest.raises(UserError, match="a frame is"):
+            list(cog.segment(iter([frames[0], "no frame"]), "disc 2", output_dir=tmp_path / "b", **settings))
+        assert all(
+            stored()[tmp_path / "b" / EARLIER / path.relative_to(tmp_path / "b")] == before[path] for path in before
+        )
+    list(cog.segment(iter(frames[:1]), "disc 2", output_dir=tmp_path / "b", **settings))
+    assert not (tmp_path / "b" / EARLIER).exists()
 
 
 def test_a_data_set_is_segmented_scored_resumed_and_studied(real_data, small_sam2, glimpse, monkeypatch, tmp_path):

@@ -1,12 +1,11 @@
 """CSV files, also as a spreadsheet saves them: other separators, a title above the header, blank rows."""
 
 import csv
-import io
 from collections.abc import Iterator
 from pathlib import Path
 
 from cog.errors import UserError
-from cog.files import read_text
+from cog.files import read_lines
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 SEPARATORS = ",;\t|"
@@ -15,9 +14,8 @@ MAX_TITLE_ROWS = 20
 
 def read_table(path: Path, columns: set[str]) -> Iterator[tuple[int, dict[str, str]]]:
     """Yield each row below the header that has `columns`, with its line number. Column names are lower-cased."""
-    text = read_text(path)
     for separator in SEPARATORS:
-        rows = _rows(path, text, separator)
+        rows = _rows(path, separator)
         for _, (_, cells) in zip(range(MAX_TITLE_ROWS), rows, strict=False):
             header = [cell.lower() for cell in cells]
             if columns <= set(header):
@@ -26,8 +24,8 @@ def read_table(path: Path, columns: set[str]) -> Iterator[tuple[int, dict[str, s
     raise UserError(f"{path} has no header row with the columns {', '.join(sorted(columns))}")
 
 
-def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+def _rows(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(read_lines(path), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from cog.episode import grammar
 from cog.episode.actions import Answer, Malformed
 from cog.episode.samples import LETTERS
 from cog.episode.trajectory import Trajectory
+from cog.video.boxes import THOUSANDTHS
 
 
 def describe(end: Trajectory) -> dict[str, Any]:
@@ -20,6 +22,10 @@ def describe(end: Trajectory) -> dict[str, Any]:
     if end.task.kind == "find":
         record["targets"] = describe_targets(end)
     return record
+
+
+def as_text(end: Trajectory) -> str:
+    return "\n\n".join(grammar.render(action, THOUSANDTHS) for action in end.actions)
 
 
 def describe_glimpses(end: Trajectory) -> list[dict[str, Any]]:

@@ -15,6 +15,7 @@ Kind = Literal["question", "find"]
 Span = tuple[float, float]
 
 LETTERS = ascii_uppercase
+MAX_CHARACTERS = 1_000_000
 UNLABELLED = "unknown"
 """The answer to a find task whose masks are not published."""
 TIME_TOLERANCE = 1e-3
@@ -33,6 +34,10 @@ class Task:
     def __post_init__(self) -> None:
         if not self.question.strip():
             raise UserError("the question is empty")
+        if (length := len(self.question) + sum(map(len, self.choices))) > MAX_CHARACTERS:
+            raise UserError(
+                f"the question and its choices have {length:,} characters, past the limit of {MAX_CHARACTERS:,}"
+            )
         if self.choices and self.kind == "find":
             raise UserError("a find task has no choices")
         if self.choices and not 2 <= len(self.choices) <= len(LETTERS):

@@ -119,6 +119,10 @@ class Trajectory:
         named = parse_targets(self.answer or "", len(sightings)) if self.task.kind == "find" else None
         return [sightings[number] for number in named or []]
 
+    @property
+    def frames(self) -> list[Picture]:
+        return [self.picture(frame) for frame in range(len(self.overview.indices))]
+
     def picture(self, frame: int, box: Box | None = None) -> Picture:
         """An overview frame, or with a box, its crop from the full-resolution frame."""
         side = self.rules.crop_size if box else self.rules.frame_size

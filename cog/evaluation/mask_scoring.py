@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from scipy.optimize import linear_sum_assignment
 from tqdm import tqdm
 
 from cog.concurrency import ahead
@@ -21,6 +20,7 @@ from cog.datasets.vos.clips import Clip, Query
 from cog.errors import UserError
 from cog.evaluation.jf import j_and_f
 from cog.evaluation.metrics import means, summarise
+from cog.evaluation.pairing import Pair, named_scores, score_objects
 from cog.journal import Record
 from cog.video.masks import read_binary_mask, read_label_map
 
@@ -28,9 +28,6 @@ log = logging.getLogger(__name__)
 
 THREADS = min(os.cpu_count() or 1, 8)
 """Most of the time goes on reading PNGs, which needs no interpreter lock."""
-
-Pair = tuple[np.ndarray | None, np.ndarray]
-"""A frame's predicted labels, or None where they are missing, and its true labels."""
 
 
 def score_folders(truth: Path, predictions: Path) -> dict[str, Any]:
@@ -46,46 +43,6 @@ def score_folders(truth: Path, predictions: Path) -> dict[str, Any]:
         return [{"video": str(name), "groups": [name.as_posix()], "scores": scores} for scores in objects], notes
 
     return _summarise(ahead(score, sequences, THREADS, THREADS), len(sequences), predictions)[0]
-
-
-def score_objects(pairs: Iterable[Pair], may_unite: bool = True) -> list[dict[str, float]]:
-    """DAVIS's unsupervised protocol: each true object gets the predicted one that suits it best over all frames.
-
-    Where there is one true object, as in referring sets, it gets the union of the predicted ones.
-    """
-    frames: list[tuple[set[int], dict[tuple[int, int], tuple[float, float]]] | None] = []
-    true_numbers, our_numbers, united, absent = set[int](), set[int](), -1, 0
-    for predicted, true in pairs:
-        theirs = _objects(true)
-        true_numbers |= theirs.keys()
-        if predicted is None:
-            frames.append(None)
-            continue
-        ours, blank = _objects(predicted), np.zeros(true.shape, bool)
-        our_numbers |= ours.keys()
-        masks = ours | {absent: blank} | ({united: predicted > 0} if len(ours) > 1 else {})
-        table = {
-            (a, b): j_and_f(mask, other) for a, mask in masks.items() for b, other in (theirs | {absent: blank}).items()
-        }
-        only_one = next(iter(ours), absent)
-        table |= {(united, b): table[only_one, b] for b in (*theirs, absent) if len(ours) <= 1}
-        frames.append(({*ours, united}, table))
-
-    def over_frames(ours: int, theirs: int) -> np.ndarray:
-        def in_frame(present: set[int], table: dict[tuple[int, int], tuple[float, float]]) -> tuple[float, float]:
-            mask = ours if ours in present else absent
-            return table.get((mask, theirs)) or table[mask, absent]
-
-        return np.mean([in_frame(*frame) if frame else (0.0, 0.0) for frame in frames], axis=0)
-
-    targets = sorted(true_numbers) or [absent]
-    candidates = (
-        [united]
-        if may_unite and len(targets) == 1
-        else [*sorted(our_numbers), *[absent] * (len(targets) - len(our_numbers))]
-    )
-    scores = np.array([[over_frames(ours, theirs) for ours in candidates] for theirs in targets])
-    return [_scores(*pair) for pair in scores[linear_sum_assignment(scores.sum(-1), maximize=True)].tolist()]
 
 
 def listed_clips(name: str, root: Path, split: str, ids: Path | None) -> list[Clip]:
@@ -108,7 +65,7 @@ def score_clips(name: str, clips: Sequence[Clip], predictions: Path) -> tuple[di
             record = {"id": query.id, "video": clip.name, "groups": [query.category] if query.category else []}
             scores = _score_query(clip, query, predictions, notes)
             if name == "revos":  # its overall figure is the mean of its two kinds, each rounded per expression
-                scores = _scores(
+                scores = named_scores(
                     **{key.lower(): round(100 * value, 2) / 100 for key, value in scores.items() if key != "J&F"}
                 )
                 record["weight"] = 1 / counts[query.category]  # type: ignore[assignment]
@@ -144,7 +101,7 @@ def _score_query(clip: Clip, query: Query, predictions: Path, notes: Counter[str
         frames.append(scores)
     if not frames:
         raise UserError(f"no frame of {clip.name} has a true mask for {query.id}")
-    return _scores(*np.mean(frames, axis=0).tolist())
+    return named_scores(*np.mean(frames, axis=0).tolist())
 
 
 def _score_merged(clip: Clip, predictions: Path) -> Iterator[tuple[int, dict[str, float]]]:
@@ -181,15 +138,6 @@ def _predicted(
         return mask
     notes["resized"] += 1
     return np.asarray(Image.fromarray(mask).resize(true.shape[::-1], Image.Resampling.NEAREST))
-
-
-def _objects(labels: np.ndarray) -> dict[int, np.ndarray]:
-    masks = ((number, labels == number) for number in range(1, int(labels.max()) + 1))
-    return {number: mask for number, mask in masks if mask.any()}
-
-
-def _scores(j: float, f: float, r: float | None = None) -> dict[str, float]:
-    return {"J": j, "F": f, "J&F": (j + f) / 2} | ({} if r is None else {"R": r})
 
 
 def _summarise(

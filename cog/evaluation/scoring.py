@@ -9,7 +9,7 @@ from cog.datasets.published import only
 from cog.errors import UserError, some_of
 from cog.evaluation.benchmarks import benchmark_scores, groups_of
 from cog.evaluation.metrics import summarise
-from cog.evaluation.submissions import Said, read_predictions, write_submission
+from cog.evaluation.submissions import Said, read_submission, write_submission
 from cog.files import digest_each
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def score_questions(
     if submission and submission.exists() and (submission.is_file() or any(submission.iterdir())):
         raise UserError(f"{submission} is in use: give --submission a new or empty folder")
     everything = {sample.task.id: sample for sample in read_questions(name, root, split)}
-    samples, said = list(only(everything.items(), ids)), read_predictions(name, predictions, spans)
+    samples, said = list(only(everything.items(), ids)), read_submission(name, predictions, spans)
     missing = [sample.task.id for sample in samples if sample.task.id not in said]
     if len(missing) == len(samples):
         raise UserError(f"{predictions} predicts none of the questions of {name} {split}, such as {some_of(missing)}")

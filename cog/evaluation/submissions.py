@@ -18,7 +18,7 @@ from cog.episode.samples import LETTERS, Sample, Span
 from cog.errors import UserError, located, validated
 from cog.evaluation.benchmarks import Guess, benchmark_scores
 from cog.evaluation.grounding import hull
-from cog.files import atomically, read_json_lines, read_model, read_text, write_json, write_json_lines
+from cog.files import atomically, read_json_lines, read_model, read_start, write_json, write_json_lines
 
 Pairs = Sequence[tuple[Sample, Guess]]
 _TAGGED = re.compile(r"<answer>\s*([^<]*)|\\boxed\{([^{}]*)\}", re.IGNORECASE)
@@ -74,11 +74,11 @@ class _CgResult(Published):
     results: dict[str, _CgScore]
 
 
-def read_predictions(name: str, path: Path, spans: Path | None = None) -> dict[str, Said]:
+def read_submission(name: str, path: Path, spans: Path | None = None) -> dict[str, Said]:
     """Ours (JSON Lines or a table, with `id` and `answer`), or the benchmark's own."""
     if path.suffix.lower() in TABLE_SUFFIXES:
         rows = ((row["id"], Said(row["answer"])) for _, row in read_table(path, {"id", "answer"}))
-    elif path.is_file() and _FIRST_KEYS.match(read_text(path)):
+    elif path.is_file() and _FIRST_KEYS.match(read_start(path)):
         rows = _read_ours(path)  # type: ignore[assignment]
     else:
         rows = FORMATS[name].read(path)  # type: ignore[assignment]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cog import ranks
-from cog.datasets.published import only
+from cog.datasets.published import held_out_count, only
 from cog.datasets.samples_file import stream_samples
 from cog.datasets.synthetic import draw_world
 from cog.episode.samples import Sample
@@ -49,8 +49,7 @@ def split_by_video(samples: Samples, holdout: float, seed: int) -> tuple[Samples
     videos = list(_videos(samples))
     if len(videos) < 2:
         raise UserError("all samples are of one video, so none can be held out: give --eval_samples FILE")
-    count = min(max(round(holdout * len(videos)), 1), len(videos) - 1)
-    held = set(random.Random(seed).sample(videos, count))
+    held = set(random.Random(seed).sample(videos, held_out_count(len(videos), holdout)))
     return (
         Spool(sample for sample in samples if str(sample.task.video) not in held),
         Spool(sample for sample in samples if str(sample.task.video) in held),

@@ -1,7 +1,7 @@
 """The evaluation stage: one model on the held-out samples, in a folder named by all that shapes its scores."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -33,8 +33,9 @@ METRICS = "metrics.json"
 class Evaluator:
     def __init__(self, recipe: Recipe, samples: Sequence[Sample]) -> None:
         self.recipe, self.samples, self.run = recipe, samples, recipe.require_output_dir()
+        self.score = cache(self._score)
 
-    def score(self, name: str, source: str, blank_crops: bool = False) -> dict[str, Any]:
+    def _score(self, name: str, source: str, blank_crops: bool = False) -> dict[str, Any]:
         def load() -> Predict:
             return partial(Reasoner(source, self.recipe).predict, blank_crops=blank_crops)
 
@@ -74,7 +75,7 @@ class Evaluator:
         else:
             extra = {}
         if source == TEACHER:
-            model = recipe.teacher.model_dump(include={"model", "request"})
+            model = recipe.teacher.identity
         else:
             model = {"model": identify(source), "dtype": recipe.dtype, "temperature": decoding.temperature}
         return {

@@ -1,7 +1,7 @@
 """A loaded model that takes questions: what `cog.load` returns, and what `ask` and `eval` use."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -58,11 +58,9 @@ class Reasoner:
             return
         from cog.policies.local.best_of_n import predict
 
-        for (rules, settings), run in groupby(tasks, partial(self._manner, {})):
+        manner_of = cache(partial(manner, self.source, self.recipe))
+        for (rules, settings), run in groupby(tasks, lambda task: manner_of(task.kind)):
             yield from predict(self.model, list(run), rules, settings, self.recipe.seed, blank_crops)
-
-    def _manner(self, known: dict[Kind, tuple[Rules, Evaluation]], task: Task) -> tuple[Rules, Evaluation]:
-        return known.get(task.kind) or known.setdefault(task.kind, manner(self.source, self.recipe, task.kind))
 
     def _predict_remotely(self, tasks: Sequence[Task], blank_crops: bool) -> Iterator[Prediction]:
         from cog.policies.remote.endpoint import connect

@@ -15,6 +15,7 @@ from cog.settings import SCRIPTED, TEACHER, Recipe
 SHIPPED = Path(str(files("cog") / "recipes"))
 DEMO_STUDY = "demo-hard"
 RECIPE_FILE = "recipe.yaml"
+MAX_RECIPE_BYTES = 100_000
 TRAINED_STAGES = ("sft", "grpo")
 
 
@@ -89,7 +90,7 @@ def flatten(settings: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str
 def parse_yaml(text: str, where: object) -> Any:
     try:
         return yaml.load(text, _StrictLoader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:  # ValueError: a date such as 2027-13-01
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
         raise UserError(f"{where}{line}: {getattr(error, 'problem', error)}") from error
@@ -99,9 +100,9 @@ class _StrictLoader(yaml.SafeLoader):
     """PyYAML lets a repeated key silently replace the first."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _ in node.value]
-        for position, (key, _) in enumerate(node.value):
-            if key.value in names[:position]:
+        first: dict[str, yaml.Node] = {}
+        for key, _ in node.value:
+            if first.setdefault(str(key.value), key) is not key:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
 
@@ -115,7 +116,7 @@ def _read(config: str | Path, extended_by: tuple[Path, ...] = (), demo: bool = F
         raise UserError(f"{config} is neither a file nor a shipped recipe ({shipped})")
     if path.resolve() in extended_by:
         raise UserError(f"{path} extends itself")
-    settings = parse_yaml(read_text(path), path)
+    settings = parse_yaml(read_text(path, MAX_RECIPE_BYTES), path)
     if not isinstance(settings, dict):
         raise UserError(f"{path} is not a recipe: it should hold lines such as `num_frames: 8`")
     small = settings.pop("demo", None) or {}

@@ -68,7 +68,8 @@ class Run:
             self._report(name, metrics[name])
         if self.recipe.eval.blank_crops:
             name, source = sources.popitem()
-            metrics[name]["accuracy_blank_crops"] = self._evaluator.score(name, source, blank_crops=True)["accuracy"]
+            blank = self._evaluator.score(name, source, blank_crops=True)
+            metrics[name] = metrics[name] | {"accuracy_blank_crops": blank["accuracy"]}
         ranks.on_main(lambda: write_json(self.folder / METRICS, metrics))
         last = list(metrics.values())[-1]
         return {"metrics": _figures(last), "count": last["count"], "intervals": last["intervals"], "by_stage": metrics}

@@ -77,9 +77,7 @@ def _score(
 def _settings(recipe: Recipe, model: str | None, clips: Sequence[Clip]) -> dict[str, Any]:
     named = {*Rules.model_fields, "seed", "dtype", "segment", "detector", "eval"}
     settings = recipe.model_dump(mode="json", include=named, exclude={"segment": {"root"}, "eval": {"batch_size"}})
-    settings["model"] = (
-        recipe.teacher.model_dump(include={"model", "request"}) if model == TEACHER else model and identify(model)
-    )
+    settings["model"] = recipe.teacher.identity if model == TEACHER else model and identify(model)
     texts = ((digest_video(clip.video), [(query.id, query.text) for query in clip.queries]) for clip in clips)
     return settings | {"samples": digest_each(texts)}
 

@@ -74,11 +74,11 @@ class ThinkVideo(ExitStack):
         return map(by_query, self.tracker.track(video, instances) if instances else ([] for _ in video.seconds))
 
     def stream(self, frames: Iterable[Image.Image], query: str, name: str) -> Iterator[Moment]:
-        if self.kind == "chat":
-            judge = ChatJudge(self._chat(name), self.settings.think)
-            return segment_online(frames, query, judge, self.segmenter, self.tracker, self.settings.every)
-        lenient = LenientJudge(once=self.kind == "random")
-        return segment_online(frames, query, lenient, self.segmenter, self.tracker, self.settings.every)
+        is_chat = self.kind == "chat"
+        judge = (
+            ChatJudge(self._chat(name), self.settings.think) if is_chat else LenientJudge(once=self.kind == "random")
+        )
+        return segment_online(frames, query, judge, self.segmenter, self.tracker, self.settings.every)
 
     @cached_property
     def tracker(self) -> Tracker:

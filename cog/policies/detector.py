@@ -18,6 +18,7 @@ from transformers import (
 )
 
 from cog.episode.samples import Task
+from cog.policies.cpu_kernels import speed_up
 from cog.policies.hardware import choose_device, loading
 from cog.settings import Detection
 from cog.video.boxes import Box
@@ -62,6 +63,7 @@ class TransformersDetector:
             family = AutoModelForZeroShotObjectDetection if self.is_open else AutoModelForObjectDetection
             self.model = family.from_pretrained(settings.model, use_safetensors=True).to(choose_device())
             self.processor = (AutoProcessor if self.is_open else AutoImageProcessor).from_pretrained(settings.model)
+        speed_up(self.model)
 
     def detect(self, image: Image.Image, phrases: Sequence[str]) -> list[Found]:
         options: dict[str, Any] = {"target_sizes": [image.size[::-1]]}

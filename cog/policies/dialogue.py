@@ -9,6 +9,8 @@ from cog.episode.conversation import Message
 
 REFUSAL = "refusal"
 CUT_OFF = "cut off at the token limit"
+MAX_REPLY_CHARACTERS = 200_000
+"""A longer reply counts as cut off."""
 
 Dialogue = Sequence[tuple[Literal["system", "user", "assistant"], Message]]
 

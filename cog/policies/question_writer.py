@@ -29,7 +29,7 @@ Description: """
 
 GUESS = "This question is about a video that you cannot see. Reply with the letter of the likeliest choice.\n"
 
-_LINE = re.compile(r"^[\W\d]*(question|right|wrong)[ \d*]*:\**[ \t]*(\S.*?)\s*$", re.IGNORECASE | re.MULTILINE)
+_LINE = re.compile(r"^[\W\d]{0,20}(question|right|wrong)[ \d*]*:\**[ \t]*(\S.*)", re.IGNORECASE | re.MULTILINE)
 
 
 class QuestionWriter:
@@ -57,7 +57,7 @@ class QuestionWriter:
         lines = _LINE.findall(reply.text)
         if reply.fault or [kind.lower() for kind, _ in lines] != ["question", "right", *["wrong"] * 3]:
             return None
-        question, *choices = (text for _, text in lines)
+        question, *choices = (text.rstrip() for _, text in lines)
         if len(set(map(normalise, choices))) < len(choices):
             return None
         key = query.folder.rpartition("/")[2]

@@ -1,17 +1,14 @@
 """A report's pictures, as small JPEGs within one budget, so that the page opens at once however large the run."""
 
-import base64
-import io
 from collections import defaultdict
 from collections.abc import Hashable
 
-from PIL import Image
 from tqdm import tqdm
 
 from cog.concurrency import ahead
 from cog.errors import SampleError
 from cog.video.decode import Video
-from cog.video.pictures import Picture, render
+from cog.video.pictures import Picture, base64_jpeg, render
 
 FRAME_SIDE, CROP_SIDE = 144, 128
 MAX_BYTES = 32_000_000
@@ -50,11 +47,8 @@ class Album:
 
 def _develop(numbers: dict[Picture, int]) -> dict[int, str]:
     try:
-        return {numbers[picture]: _jpeg(image) for picture, image in render({each: each.size for each in numbers})}
+        return {
+            numbers[picture]: base64_jpeg(image, 75) for picture, image in render({each: each.size for each in numbers})
+        }
     except SampleError:  # the page says how many pictures it lacks
         return {}
-
-
-def _jpeg(image: Image.Image) -> str:
-    image.save(data := io.BytesIO(), "JPEG", quality=75)
-    return base64.b64encode(data.getvalue()).decode()

@@ -51,8 +51,7 @@ class _Sheet:
 
 
 def save_filmstrip(end: Trajectory, path: Path) -> None:
-    frames = [end.picture(frame) for frame in range(len(end.overview.indices))]
-    crops = [end.picture(frame, box) for frame, box, _ in end.sightings]
+    frames, crops = end.frames, [end.picture(frame, box) for frame, box, _ in end.sightings]
     side = SIDE if len(frames) <= 8 else SIDE // 2
     images = dict(render({each: fit_area(each.source_size, SIDE if each.box else side) for each in frames + crops}))
     sheet = _Sheet()

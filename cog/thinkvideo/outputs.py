@@ -13,11 +13,12 @@ import numpy as np
 from PIL import Image
 
 from cog.errors import UserError
-from cog.files import atomically, write_record
+from cog.files import atomically, read_record, write_record
 from cog.video.drawing import with_masks
 from cog.video.masks import encode_rle, write_label_map
 
 SUMMARY = "segmentation.json"
+EARLIER = "replaced_segmentation"
 _OUTPUTS = ("masks", "union", "rle.jsonl", "overlay.mp4")
 _CLOCK = Fraction(1, 90_000)
 
@@ -28,7 +29,7 @@ def check_folder(folder: Path, video: Path | None) -> None:
     """An earlier segmentation is replaced. Anything else that has one of our names is the user's."""
     if video and (
         video.resolve() == folder.resolve()
-        or any(video.resolve().is_relative_to((folder / name).resolve()) for name in _OUTPUTS)
+        or any(video.resolve().is_relative_to((folder / name).resolve()) for name in (*_OUTPUTS, EARLIER))
     ):
         raise UserError(f"the output in {folder} would replace or join the video {video}: use another folder")
     if not (folder / SUMMARY).exists() and (taken := [name for name in _OUTPUTS if (folder / name).exists()]):
@@ -38,6 +39,7 @@ def check_folder(folder: Path, video: Path | None) -> None:
 @contextmanager
 def writing(folder: Path, summary: dict[str, Any]) -> Iterator[Write]:
     """Yield a function of a frame's name, time, picture, labels and notes. `summary` is saved as it is at the end."""
+    _set_aside(folder)
     write_record(folder / SUMMARY, summary | {"finished": False})
     for name in ("masks", "union"):
         shutil.rmtree(folder / name, ignore_errors=True)
@@ -70,3 +72,14 @@ def writing(folder: Path, summary: dict[str, Any]) -> Iterator[Write]:
         yield write
         film.mux(film.streams.video[0].encode())
     write_record(folder / SUMMARY, summary | {"finished": True})
+    shutil.rmtree(folder / EARLIER, ignore_errors=True)
+
+
+def _set_aside(folder: Path) -> None:
+    """A finished segmentation is kept until its successor is whole. One that broke off is simply replaced."""
+    if (folder / SUMMARY).exists() and read_record(folder / SUMMARY)["finished"]:
+        (folder / EARLIER).mkdir(exist_ok=True)
+        shutil.copyfile(folder / SUMMARY, folder / EARLIER / SUMMARY)
+        for name in (name for name in _OUTPUTS if (folder / name).exists()):
+            shutil.rmtree(folder / EARLIER / name, ignore_errors=True)
+            (folder / name).replace(folder / EARLIER / name)

@@ -3,11 +3,9 @@
 import re
 
 from cog.errors import SampleError
-from cog.policies.dialogue import Reply
+from cog.policies.dialogue import MAX_REPLY_CHARACTERS, Reply
 from cog.thinkvideo.parts import Region
 from cog.video.boxes import Box, Size
-
-MAX_REPLY_CHARACTERS = 200_000
 
 _QUOTES = "\"'\u201c\u201d\u2018\u2019`* \t\r\n"
 _LIST_MARKER = re.compile(r"output[ _]list\W{0,12}?(?=\[|none\b)", re.IGNORECASE)

@@ -12,8 +12,8 @@ from transformers import Sam2VideoInferenceSession, Sam2VideoModel, Sam2VideoPro
 
 from cog.policies.hardware import choose_device, choose_dtype, loading
 from cog.thinkvideo.colours import Colours, colour_cells
-from cog.thinkvideo.memory_attention import speed_up
 from cog.thinkvideo.parts import Region
+from cog.thinkvideo.shortcuts import take_shortcuts
 from cog.video.boxes import Size
 
 Features = list[torch.Tensor]
@@ -29,8 +29,7 @@ class Sam2:
             self.model = Sam2VideoModel.from_pretrained(name, dtype=choose_dtype(dtype), use_safetensors=True)
             self.processor = Sam2VideoProcessor.from_pretrained(name)
         self.model.to(choose_device())
-        if self.model.device.type == "cpu" and self.model.config.memory_attention_num_attention_heads == 1:
-            speed_up(self.model)
+        take_shortcuts(self.model)
         self.positions: list[torch.Tensor] = []
         """The position embeddings of the features, which are the same for every frame."""
 

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 
 from PIL import Image
 
-from cog.episode import grammar
+from cog.episode.description import as_text
 from cog.episode.samples import Task
 from cog.episode.voting import Prediction
 from cog.errors import SampleError
 from cog.policies.dialogue import ChatModel
 from cog.thinkvideo.parts import Instance, Region, Segmenter, Selection
 from cog.thinkvideo.replies import read_output_list, usable_text
-from cog.video.boxes import THOUSANDTHS, Box
+from cog.video.boxes import Box
 from cog.video.drawing import with_boxes
 from cog.video.pictures import Picture
 
@@ -85,7 +85,7 @@ class PolicySelector:
 
     def select(self, task: Task) -> Selection:
         end = self.find(task).trajectory
-        reasoning = "\n\n".join(grammar.render(action, THOUSANDTHS) for action in end.actions)
+        reasoning = as_text(end)
         if end.fault:
             raise SampleError(f"the policy gave no answer ({end.fault}): {reasoning[-200:]!r}")
         targets = [Instance(end.overview.indices[frame], label, (Region(box),)) for frame, box, label in end.targets]

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from cog import ranks
-from cog.episode import grammar
+from cog.episode.description import as_text
 from cog.episode.rewards import Reward
 from cog.episode.trajectory import Trajectory
 from cog.errors import UserError
 from cog.files import read_text, write_text
-from cog.video.boxes import THOUSANDTHS, fit_area
+from cog.video.boxes import fit_area
 from cog.video.drawing import with_boxes
 from cog.video.pictures import render
 
@@ -90,7 +90,6 @@ def _table(step: int, group: Group) -> Any:
     images = dict(render({frame: fit_area(frame.source_size, PICTURE_SIDE) for frame in frames}))
     rows = []
     for end, reward in group:
-        turns = "\n\n".join(grammar.render(action, THOUSANDTHS) for action in end.actions)
         drawn = [
             wandb.Image(
                 with_boxes(images[end.picture(glimpse.frame)], zip(glimpse.labels, glimpse.boxes, strict=True)),
@@ -101,6 +100,16 @@ def _table(step: int, group: Group) -> Any:
         ]
         task = end.task
         rows.append(
-            [step, task.id, task.question, turns, drawn, end.answer, reward.total, reward.answer, reward.evidence]
+            [
+                step,
+                task.id,
+                task.question,
+                as_text(end),
+                drawn,
+                end.answer,
+                reward.total,
+                reward.answer,
+                reward.evidence,
+            ]
         )
     return wandb.Table(_COLUMNS, rows, allow_mixed_types=True)

@@ -1,22 +1,25 @@
 """GRPO on multi-turn episodes. The loss, with all its variants and statistics, is TRL's own."""
 
+import itertools
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
 from datasets import Dataset
+from PIL import Image
 from torch.utils.data import DataLoader
 from trl import GRPOTrainer
 from trl.trainer.utils import use_adapter
 
 from cog import ranks
+from cog.concurrency import ahead
 from cog.episode.description import describe
 from cog.episode.rewards import Reward
 from cog.episode.samples import Sample
@@ -29,6 +32,7 @@ from cog.settings import Rules
 from cog.training.dashboard import Group
 from cog.training.engine import whole_weights
 from cog.training.passes import Pass, TreeTrainer
+from cog.video.pictures import Picture
 
 FLAT = 1e-6
 """A group whose rewards deviate less than this has nothing to teach."""
@@ -43,6 +47,14 @@ def advantages(rewards: torch.Tensor, scale: bool = True) -> torch.Tensor:
     """(R - mean) / std within each row."""
     centred, deviation = rewards - rewards.mean(-1, keepdim=True), rewards.std(-1, keepdim=True)
     return torch.where(deviation < FLAT, 0.0, centred / deviation if scale else centred)
+
+
+class _Batch(NamedTuple):
+    samples: list[Sample]
+    starts: list[Trajectory]
+    seeds: list[str]
+    frames: dict[Picture, Image.Image]
+    """Those that have no features yet."""
 
 
 class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
@@ -60,6 +72,7 @@ class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
         self.steps_per_cycle = args.steps_per_generation * args.num_iterations
         self.latest_group: Group = ()
         self._cycle: list[list[Pass]] = []
+        self._upcoming: Iterator[_Batch] | None = None
         args.max_completion_length = (rules.max_glimpses + 1) * rules.max_turn_tokens
         prompts = Dataset.from_dict({"prompt": [sample.task.question for sample in samples]})
         super().__init__(model, args, reward_funcs=reward, train_dataset=prompts)
@@ -113,13 +126,20 @@ class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
 
     def _roll_out(self, batch: int) -> list[Group]:
         """This rank's groups. A group stays on one rank, because its rollouts share their prompt."""
+        # Batches are asked for in order, from wherever the run resumed. A thread decodes the next during this step.
+        self._upcoming = self._upcoming or ahead(self._open_batch, itertools.count(batch), threads=1, lead=1)
+        samples, starts, seeds, frames = next(self._upcoming)
+        self.policy.features(frames, frames)
+        groups = sample_groups(self.policy, starts, self.num_generations, self.temperature, seeds)
+        return [[(end, self.reward(sample, end)) for end in ends] for sample, ends in zip(samples, groups, strict=True)]
+
+    def _open_batch(self, batch: int) -> _Batch:
         size = self.args.questions_per_batch
         draws = ranks.share(range(batch * size, (batch + 1) * size))
         samples = [self._drawn(draw) for draw in draws]
         starts = [Trajectory.start(sample.task, self.rules) for sample in samples]
-        seeds = [f"{self.args.seed} {draw}" for draw in draws]
-        groups = sample_groups(self.policy, starts, self.num_generations, self.temperature, seeds)
-        return [[(end, self.reward(sample, end)) for end in ends] for sample, ends in zip(samples, groups, strict=True)]
+        frames = self.policy.features.decode(frame for start in starts for frame in start.frames)
+        return _Batch(samples, starts, [f"{self.args.seed} {draw}" for draw in draws], frames)
 
     def _drawn(self, draw: int) -> Sample:
         """Questions come from one shuffle after another, so each is used as often, and every batch is full."""

@@ -12,17 +12,21 @@ import av
 import numpy as np
 import xxhash
 from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps
 
 from cog.errors import SampleError
 from cog.files import digest_files
 from cog.video.boxes import Size
+from cog.video.timeline import by_scanning, from_table
 from cog.video.watchdog import watched
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}
 FOLDER_FPS = 1.0
 MAX_FRAME_PIXELS = 8192 * 8192
 REMEMBERED_VIDEOS = 1024
+DECODER_THREADS = 4
+"""Each holds frames of its own, and many videos may be open at once."""
 
 
 class Video(ABC):
@@ -81,68 +85,58 @@ class VideoFile(Video):
         deque(watched(self._index(), path), maxlen=0)
 
     def _index(self) -> Generator[None, None, None]:
-        """Yields now and then, to show that it is getting on."""
-        path = self.path
-        # Packets are counted, not decoded: that is quick, and headers lie about frame counts and rates.
         with self._open() as (container, stream):
-            _check_pixels(path, (stream.codec_context.width, stream.codec_context.height))
-            stamps: list[int] = []
-            keyframes, end = [], 0.0
-            for packet in container.demux():
-                if packet.pts is not None and packet.time_base:
-                    end = max(end, float(packet.time_base) * (packet.pts + (packet.duration or 0)))
-                if packet.stream.index != stream.index or not packet.size or packet.is_discard:
-                    continue
-                if packet.is_corrupt:
-                    raise SampleError(f"{path} is cut off or damaged after {len(stamps)} frames")
-                if packet.pts is None:
-                    raise SampleError(f"{path} has no timestamps: put the stream in a container such as MP4")
-                stamps.append(packet.pts)
-                if len(stamps) % 1000 == 0:
-                    yield
-                if packet.is_keyframe:
-                    keyframes.append(packet.pts)
-            promised = _promised_seconds(container, stream)
-            if end < promised - max(1.0, 0.02 * promised):
-                raise SampleError(f"{path} is cut off: it ends at {end:.1f} s of the {promised:.1f} s in its header")
-            if not keyframes or stream.time_base is None:
-                raise SampleError(f"{path} holds no frames")
-            # A recording can begin in mid-stream, and nothing before its first keyframe can be shown.
-            self._keyframes = np.unique(keyframes)
-            self._stamps = np.unique([stamp for stamp in stamps if stamp >= keyframes[0]])
-            self.seconds = (self._stamps - self._stamps[0]) * stream.time_base.numerator / stream.time_base.denominator
+            _check_pixels(self.path, (stream.codec_context.width, stream.codec_context.height))
             # AVI numbers packets in decoding order, which with B-frames is not the order in which they show.
             self._stamps_name_frames = not (container.format.name == "avi" and stream.codec_context.has_b_frames)
+            tick, known = stream.time_base, from_table(self.path, container, stream)
+        if not known:
+            with self._open() as (container, stream):
+                known = yield from by_scanning(self.path, container, stream)
+        if tick is None:
+            raise SampleError(f"{self.path} has no timestamps: put the stream in a container such as MP4")
+        self._stamps, self._keyframes = known
+        self.seconds = (self._stamps - self._stamps[0]) * tick.numerator / tick.denominator
 
     def read(self, indices: Iterable[int]) -> Iterator[tuple[int, Image.Image]]:
-        return watched(self._read(deque(sorted(set(indices)))), self.path)
+        return filter(None, watched(self._read(deque(sorted(set(indices)))), self.path))
 
-    def _read(self, wanted: deque[int]) -> Generator[tuple[int, Image.Image], None, None]:
+    def _read(self, wanted: deque[int]) -> Generator[tuple[int, Image.Image] | None, None, None]:
         if self._stamps_name_frames:
             yield from self._read_by_seeking(wanted)
         if wanted:
             yield from self._read_from_start(wanted)
 
     def _read_by_seeking(self, wanted: deque[int]) -> Iterator[tuple[int, Image.Image]]:
-        """Leaves frames in `wanted` if a seek overshoots, as it does in MPEG-TS."""
+        """Leaves frames in `wanted` if seeks do not find them."""
         with self._open() as (container, stream):
-            frames, reached = container.decode(stream), int(self._stamps[0])
+            needed, converter = set(self._stamps[list(wanted)].tolist()), VideoReformatter()
+            frames, reached = _decode(container, stream, needed), int(self._stamps[0])
             while wanted:
                 stamp = int(self._stamps[wanted[0]])
-                if ((self._keyframes > reached) & (self._keyframes <= stamp)).any():
-                    container.seek(stamp, stream=stream)
-                    frames = container.decode(stream)
-                frame = next((frame for frame in frames if frame.pts is None or frame.pts >= stamp), None)
-                if frame is None or frame.pts != stamp:
+                earlier = self._keyframes[: np.searchsorted(self._keyframes, stamp, side="right")]
+                # A seek can overshoot, in MPEG-TS or between open groups of pictures. Then one further back does.
+                for place in [stamp if earlier[-1] > reached else None, *earlier[-2:-4:-1].tolist()]:
+                    if place is not None:
+                        container.seek(place, stream=stream)
+                        frames = _decode(container, stream, needed)
+                    frame = next((frame for frame in frames if frame.pts is None or frame.pts >= stamp), None)
+                    if frame is not None and frame.pts == stamp:
+                        break
+                else:
                     return
                 reached = stamp
-                yield wanted.popleft(), _upright(frame, stream)
+                yield wanted.popleft(), _upright(frame, stream, converter)
 
-    def _read_from_start(self, wanted: deque[int]) -> Iterator[tuple[int, Image.Image]]:
+    def _read_from_start(self, wanted: deque[int]) -> Iterator[tuple[int, Image.Image] | None]:
+        """None shows that it is getting on."""
         with self._open() as (container, stream):
+            converter = VideoReformatter()
             for count, frame in enumerate(container.decode(stream)):
                 if frame.pts == self._stamps[wanted[0]] if self._stamps_name_frames else count == wanted[0]:
-                    yield wanted.popleft(), _upright(frame, stream)
+                    yield wanted.popleft(), _upright(frame, stream, converter)
+                elif count % 1000 == 0:
+                    yield None
                 if not wanted:
                     return
         raise SampleError(f"{self.path} is cut off or damaged: frame {wanted[0]} cannot be decoded")
@@ -155,6 +149,7 @@ class VideoFile(Video):
                 stream = container.streams.best("video")
                 if not isinstance(stream, av.VideoStream):
                     raise SampleError(f"{self.path} has no video stream")
+                stream.thread_type, stream.thread_count = "AUTO", DECODER_THREADS
                 yield container, stream
         except av.FFmpegError as error:
             raise SampleError(f"cannot decode {self.path}: {error.strerror}") from error
@@ -215,13 +210,17 @@ def _check_pixels(path: Path, size: Size) -> None:
         raise SampleError(f"{path} is {size[0]}x{size[1]}, past the limit of {MAX_FRAME_PIXELS:,} pixels a frame")
 
 
-def _promised_seconds(container: InputContainer, stream: av.VideoStream) -> float:
-    if container.format.name == "avi" and stream.time_base:  # FFmpeg shrinks an AVI's duration to the file's size
-        return float(stream.frames * stream.time_base)
-    return (container.duration or 0) / av.time_base
+def _decode(container: InputContainer, stream: av.VideoStream, needed: set[int]) -> Iterator[av.VideoFrame]:
+    """Without the frames that neither we nor other frames need. Only H.264 marks those in a way that is always safe."""
+    codec = stream.codec_context
+    skips = codec.name == "h264"
+    for packet in container.demux(stream):
+        if skips:
+            codec.skip_frame = "DEFAULT" if packet.pts in needed else "NONREF"
+        yield from packet.decode()
 
 
-def _upright(frame: av.VideoFrame, stream: av.VideoStream) -> Image.Image:
+def _upright(frame: av.VideoFrame, stream: av.VideoStream, converter: VideoReformatter) -> Image.Image:
     width = round(frame.width * (stream.sample_aspect_ratio or 1))
-    image = Image.fromarray(frame.to_ndarray(width=width, format="rgb24"))
+    image = Image.fromarray(converter.reformat(frame, width=width, format="rgb24").to_ndarray())
     return image.rotate(frame.rotation, expand=True) if frame.rotation else image

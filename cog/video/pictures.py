@@ -1,21 +1,29 @@
 """Frames and crops by reference. Nothing is decoded until `render`, so a cached picture costs no decoding."""
 
+import base64
+import io
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from threading import Lock
 from typing import Any, Self
 
 import numpy as np
+from cachetools import LRUCache
 from PIL import Image
 
+from cog.concurrency import ahead
 from cog.errors import UserError
 from cog.files import atomically
 from cog.video.boxes import Box, Size, fit_area
 from cog.video.decode import Still, Video
 from cog.video.drawing import with_boxes
+
+VIDEOS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -93,18 +101,52 @@ class Overview:
         return frames
 
 
-def render(sizes: Mapping[Picture, Size]) -> Iterator[tuple[Picture, Image.Image]]:
-    """Yield each picture at the size asked for, in one pass over each video."""
+class RecentFrames:
+    """Frames at full resolution, within a budget. A glimpse's crop is cut from one, in place of decoding it again."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._frames: LRUCache[tuple[Video, int], Image.Image] = LRUCache(
+            max_bytes, getsizeof=lambda frame: 4 * frame.width * frame.height
+        )
+        self._lock = Lock()
+
+    def read(self, video: Video, indices: Collection[int]) -> Iterator[tuple[int, Image.Image]]:
+        with self._lock:
+            known = {index: self._frames[video, index] for index in indices if (video, index) in self._frames}
+        yield from known.items()
+        if missing := [index for index in indices if index not in known]:
+            for index, frame in video.read(missing):
+                with self._lock, suppress(ValueError):  # a frame larger than the whole budget
+                    self._frames[video, index] = frame
+                yield index, frame
+
+
+def render(sizes: Mapping[Picture, Size], recent: RecentFrames | None = None) -> Iterator[tuple[Picture, Image.Image]]:
+    """Yield each picture at the size asked for, in one pass over each video. Several videos are decoded at once."""
     wanted: dict[Video, dict[int, list[Picture]]] = defaultdict(lambda: defaultdict(list))
     for picture, size in sizes.items():
         if picture.blank:
             yield picture, Image.new("RGB", size, "grey")
         else:
             wanted[picture.video][picture.index].append(picture)
-    for video, by_index in wanted.items():
-        for index, frame in video.read(by_index):
-            for picture in by_index[index]:
-                cut = frame.crop(picture.box.to_grid(frame.size)) if picture.box else frame
-                image = cut.resize(sizes[picture], Image.Resampling.BICUBIC)
-                numbered = [(f"#{number}", box) for number, box in enumerate(picture.marks, 1)]
-                yield picture, with_boxes(image, numbered) if numbered else image
+
+    def of_video(video: Video) -> list[tuple[Picture, Image.Image]]:
+        frames = recent.read(video, wanted[video]) if recent else video.read(wanted[video])
+        return [(each, _cut(each, frame, sizes[each])) for index, frame in frames for each in wanted[video][index]]
+
+    for pictures in (
+        ahead(of_video, wanted, VIDEOS_AT_ONCE, VIDEOS_AT_ONCE) if len(wanted) > 1 else map(of_video, wanted)
+    ):
+        yield from pictures
+
+
+def _cut(picture: Picture, frame: Image.Image, size: Size) -> Image.Image:
+    part = frame.crop(picture.box.to_grid(frame.size)) if picture.box else frame
+    image = part.resize(size, Image.Resampling.BICUBIC)
+    numbered = [(f"#{number}", box) for number, box in enumerate(picture.marks, 1)]
+    return with_boxes(image, numbered) if numbered else image
+
+
+def base64_jpeg(image: Image.Image, quality: int) -> str:
+    image.save(data := io.BytesIO(), "JPEG", quality=quality)
+    return base64.b64encode(data.getvalue()).decode()

@@ -123,6 +123,7 @@ def parse_options(words=None):
     add("--checkpointing", action="store_true", help="activation checkpointing, on both sides")
     add("--latency", type=float, default=0.5, help="seconds for each of the teacher's replies")
     add("--seconds", type=int, default=30, help="of video, for decode")
+    add("--video", help="a clip that decode repeats for that long, in place of a synthetic one")
     add("--height", type=int, default=480, help="of the masks for jf, and of the video for decode")
     add("--track_frames", type=int, default=16, help="for track")
     add("--json", action="store_true")

@@ -1,6 +1,6 @@
 """Ref-DAVIS17, Ref-YouTube-VOS, MeViS, ReVOS, ReasonVOS and Ref-SAV, from their files as published."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -132,11 +132,9 @@ def read_reason_vos(root: Path, split: str) -> Iterator[Clip]:
         yield Clip(name, root / "JPEGImages" / name, video.frames, queries, masks, NOMINAL_FPS)
 
 
-def read_ref_sav(root: Path, keep: Callable[[str], bool]) -> Iterator[Clip]:
-    """Each video has a mask file of its own, which is read only if `keep` takes the video's name."""
-    for name, video in ref_sav_videos(root).items():
-        if not keep(name):
-            continue
+def read_ref_sav(root: Path, videos: Mapping[str, _SavVideo]) -> Iterator[Clip]:
+    """Each video has a mask file of its own, so only those of the given `ref_sav_videos` are read."""
+    for name, video in videos.items():
         path = root / "sam_v_full" / video.anno_path
         rows = read_model(path, _Masklets).masklet
         if len({len(row) for row in rows}) > 1:

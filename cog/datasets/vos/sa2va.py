@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from cog.datasets.published import held_out_count
 from cog.datasets.vos import readers
 from cog.datasets.vos.clips import Clip
 from cog.errors import UserError
@@ -33,14 +34,14 @@ def read_sa2va(root: Path, split: str, holdout: float) -> Iterator[Clip]:
     log.info("reading %s", ", ".join(["Ref-SAV"] * has_sav + list(parts)))
     # Sets borrow each other's videos under folders of their own, so only the last part of a name counts.
     names = {Path(clip.name).name for clips in parts.values() for clip in clips}
-    names |= readers.ref_sav_videos(root).keys() if has_sav else set()
-    held = set(sorted(names, key=digest)[: min(max(round(holdout * len(names)), 1), len(names) - 1)])
+    sav = readers.ref_sav_videos(root) if has_sav else {}
+    names |= sav.keys()
+    held = set(sorted(names, key=digest)[: held_out_count(len(names), holdout)])
 
     def keep(name: str) -> bool:
         return split == "all" or (Path(name).name in held) == (split == "val")
 
-    if has_sav:
-        yield from readers.read_ref_sav(root, keep)
+    yield from readers.read_ref_sav(root, {name: video for name, video in sav.items() if keep(name)})
     while parts:
         part, clips = parts.popitem()  # dropped once read, and its mask file with it
         for clip in (clip for clip in clips if keep(clip.name)):

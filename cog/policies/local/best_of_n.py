@@ -24,8 +24,7 @@ def predict(
         starts = [Trajectory.start(task, rules, blank_crops) for task in tasks[first : first + size]]
         being_encoded = {task.video for task in tasks[max(first - size, 0) : first]}
         new = {start.overview: start for start in starts if start.task.video not in being_encoded}
-        frames = (start.picture(frame) for start in new.values() for frame in range(len(start.overview.indices)))
-        return starts, model.features.decode(frames)
+        return starts, model.features.decode(frame for start in new.values() for frame in start.frames)
 
     for starts, frames in ahead(decode, range(0, len(tasks), size), threads=1, lead=1):
         model.features(frames, frames)

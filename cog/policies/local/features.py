@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
@@ -20,11 +20,13 @@ from cog import ranks
 from cog.files import atomically, digest
 from cog.policies.local.backbones import Backbone
 from cog.video.boxes import Size
-from cog.video.pictures import Picture, render
+from cog.video.pictures import Picture, RecentFrames, render
 
 RENDERING_VERSION = 2
 """Raise this when a change to decoding, cropping, resizing or the tower's kernels changes features."""
 MEMORY_BYTES = 1 << 30
+FRAME_BYTES = 1 << 29
+"""For recent frames at full resolution: the overviews of four 1080p videos, or nine at 720p."""
 DISK_RESERVE_BYTES = 2 << 30
 """Left free, so that the cache never takes the room that a checkpoint needs."""
 BATCH_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 22}
@@ -85,11 +87,11 @@ class FeatureStore:
 
 class FeatureCache:
     def __init__(self, backbone: Backbone, store: FeatureStore) -> None:
-        self.backbone, self.store = backbone, store
+        self.backbone, self.store, self._recent = backbone, store, RecentFrames(FRAME_BYTES)
 
     def decode(self, pictures: Iterable[Picture]) -> dict[Picture, Image.Image]:
         """The pictures that have no features yet. Another thread may call this while the model runs."""
-        return dict(render(self._sizes(picture for picture in pictures if self._key(picture) not in self.store)))
+        return dict(self._render(picture for picture in pictures if self._key(picture) not in self.store))
 
     def __call__(
         self, pictures: Iterable[Picture], decoded: Mapping[Picture, Image.Image] = {}
@@ -100,8 +102,8 @@ class FeatureCache:
         missing = {key: picture for picture, key in keys.items() if key not in found}
         waiting: dict[Size, dict[str, Image.Image]] = defaultdict(dict)
         ready = [(picture, decoded[picture]) for picture in missing.values() if picture in decoded]
-        rest = self._sizes(picture for picture in missing.values() if picture not in decoded)
-        for picture, image in chain(ready, render(rest)):
+        rest = self._render(picture for picture in missing.values() if picture not in decoded)
+        for picture, image in chain(ready, rest):
             waiting[image.size][keys[picture]] = image
             if len(waiting[image.size]) * image.width * image.height >= BATCH_PIXELS[self.backbone.model.device.type]:
                 found |= self._encode(waiting.pop(image.size))
@@ -109,8 +111,8 @@ class FeatureCache:
             found |= self._encode(batch)
         return {picture: found[key] for picture, key in keys.items()}
 
-    def _sizes(self, pictures: Iterable[Picture]) -> dict[Picture, Size]:
-        return {picture: self.backbone.shown_size(picture) for picture in pictures}
+    def _render(self, pictures: Iterable[Picture]) -> Iterator[tuple[Picture, Image.Image]]:
+        return render({picture: self.backbone.shown_size(picture) for picture in pictures}, self._recent)
 
     def _encode(self, images: dict[str, Image.Image]) -> dict[str, torch.Tensor]:
         # A trainer's autocast must not reach the tower: features may depend on nothing but their key.

@@ -36,7 +36,7 @@ class _PackedProduct(torch.autograd.Function):
         return layer.packed(inputs)
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
         return context.layer.transposed(gradient), None
 
 

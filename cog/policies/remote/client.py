@@ -13,7 +13,7 @@ import openai
 
 from cog.errors import BudgetSpent, SampleError, UserError
 from cog.journal import Record
-from cog.policies.dialogue import CUT_OFF, REFUSAL
+from cog.policies.dialogue import CUT_OFF, MAX_REPLY_CHARACTERS, REFUSAL
 from cog.settings import Teacher
 
 FIRST_WAIT = 0.5
@@ -159,9 +159,10 @@ def _read_completion(completion: Any) -> Record:
     message, ending = choice["message"], choice.get("finish_reason")
     is_refusal = message.get("refusal") or ending == "content_filter"
     counts = usage | (usage.get("prompt_tokens_details") or {})
+    text = "" + (message.get("refusal") or message.get("content") or "")
     return {
-        "text": "" + (message.get("refusal") or message.get("content") or ""),
-        "fault": REFUSAL if is_refusal else CUT_OFF if ending == "length" else None,
+        "text": text[:MAX_REPLY_CHARACTERS],
+        "fault": REFUSAL if is_refusal else CUT_OFF if ending == "length" or len(text) > MAX_REPLY_CHARACTERS else None,
         "logprobs": [float(token["logprob"]) for token in (choice.get("logprobs") or {}).get("content") or ()],
         "usage": {name: int(counts.get(name) or 0) for name in ("prompt_tokens", "cached_tokens", "completion_tokens")},
     }

@@ -1,7 +1,5 @@
 """An endpoint whose every reply is journalled as it arrives, so that a rerun pays for nothing twice."""
 
-import base64
-import io
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +15,7 @@ from cog.journal import Record, append, read_journal
 from cog.policies.dialogue import Dialogue, Reply
 from cog.policies.remote.client import Client, tokens_of
 from cog.settings import Teacher
-from cog.video.pictures import Picture, render
+from cog.video.pictures import Picture, base64_jpeg, render
 
 _FAILED_BEFORE = "failed"
 
@@ -98,8 +96,7 @@ class Topic:
     def _messages(self, dialogue: Dialogue) -> list[Any]:
         new = {part for _, message in dialogue for part in message if isinstance(part, Picture)} - self._urls.keys()
         for picture, image in render({picture: picture.size for picture in new}):
-            image.save(jpeg := io.BytesIO(), "JPEG", quality=90)
-            self._urls[picture] = f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
+            self._urls[picture] = f"data:image/jpeg;base64,{base64_jpeg(image, 90)}"
         return [
             {"role": role, "content": list(map(self._part, message)) if role == "user" else message[0]}
             for role, message in dialogue
