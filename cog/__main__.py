@@ -1,5 +1,3 @@
-import sys
+from cog.cli import run
 
-from cog.cli import main
-
-sys.exit(main())
+run()

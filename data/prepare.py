@@ -1,7 +1,5 @@
 """`glimpse prepare` as a script, for launchers that need a file."""
 
-import sys
+from cog.cli import run
 
-from cog.cli import main
-
-sys.exit(main(["prepare", *sys.argv[1:]]))
+run("prepare")

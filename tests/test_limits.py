@@ -15,10 +15,10 @@ from cog.journal import read_journal
 from cog.policies.dialogue import CUT_OFF, MAX_REPLY_CHARACTERS
 
 CAPPED = """
-import resource, sys
+import resource
 resource.setrlimit(resource.RLIMIT_DATA, (600_000_000,) * 2)
-from cog.cli import main
-sys.exit(main())
+from cog.cli import run
+run()
 """
 GIGABYTE = 1 << 30
 

@@ -1,11 +1,13 @@
 """The `glimpse` command: arguments in, one call, a result out."""
 
+import gc
 import json
 import logging
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from typing import NoReturn
 
 from cog import ranks
 from cog.cli.arguments import parse_arguments
@@ -14,14 +16,22 @@ from cog.errors import UserError
 from cog.pipeline.recipes import dump_recipe
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def run(*words: str) -> NoReturn:
+    """As a process of its own. Walking over the million objects of torch's imports would cost a command two seconds."""
+    gc.set_threshold(2000, 10, 100)
+    status = main([*words, *sys.argv[1:]])
+    gc.freeze()
+    sys.exit(status)
+
+
+def main(argv: Sequence[str]) -> int:
     logger = logging.getLogger("cog")
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO if ranks.is_main() else logging.ERROR)
     if not ranks.is_main():
         os.environ["TQDM_DISABLE"] = "1"
     try:
-        arguments, overrides = parse_arguments(sys.argv[1:] if argv is None else argv)
+        arguments, overrides = parse_arguments(argv)
         recipe = recipe_for(arguments, overrides)
         if arguments.print_config:
             print(recipe.model_dump_json() if arguments.json else dump_recipe(recipe).rstrip())

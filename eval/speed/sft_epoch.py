@@ -32,7 +32,8 @@ def ours(folder, options, clock):
     items = [
         item for paths in examples for path in paths for part in model.chat.transcript(path) for item in part.items
     ]
-    return _report(trainer, len(workload.token_ids(model.backbone, items)))
+    trained = sum(len(turn.tokens) for paths in examples for path in paths for turn in path.turns)
+    return _report(trainer, len(workload.token_ids(model.backbone, items)), trained)
 
 
 def baseline(folder, options, clock):
@@ -44,8 +45,9 @@ def baseline(folder, options, clock):
     config = SFTConfig(max_length=None, assistant_only_loss=True, **fields)
     trainer = SFTTrainer(network, config, train_dataset=Dataset.from_list(rows), processing_class=backbone.processor)
     workload.train_timed(trainer, clock, untimed_steps=1)
-    # The template ends each conversation with a line break that nothing reads.
-    return _report(trainer, int(trainer.state.log_history[0]["num_tokens"]) - len(rows))
+    # The template ends each reply with a line break, which it trains on, and which nothing reads after the last.
+    trained = int((trainer.data_collator(rows)["labels"] != -100).sum())
+    return _report(trainer, int(trainer.state.log_history[0]["num_tokens"]) - len(rows), trained)
 
 
 def _starts(folder, options):
@@ -76,5 +78,6 @@ def _shared_fields(options):
     return workload.trainer_fields(options) | {"num_train_epochs": options.steps + 1, "logging_steps": 1}
 
 
-def _report(trainer, tokens):
-    return {"tokens_per_epoch": tokens, "notes": {"first_loss": trainer.state.log_history[0]["loss"]}}
+def _report(trainer, tokens, trained):
+    notes = {"trained_tokens": trained, "first_summed_loss": trainer.state.log_history[0]["loss"] * trained}
+    return {"tokens_per_epoch": tokens, "notes": notes}

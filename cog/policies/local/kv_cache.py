@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
+from weakref import proxy
 
 import torch
 from torch.nn.functional import pad
@@ -107,7 +108,9 @@ class TreeCache:
         if not self.model.kernels.cuda_graphs:
             return self._decode(max(taken.values()), *inputs)
         if not self._replay:
-            self._replay = Replay(partial(self._decode, max(Counter(self.tree_of_row).values())), len(self.paths))
+            # By proxy, so that the cache's memory is free as soon as the rollout ends.
+            decode = partial(TreeCache._decode, proxy(self), max(Counter(self.tree_of_row).values()))
+            self._replay = Replay(decode, len(self.paths))
         return self._replay(*inputs)
 
     def _decode(

@@ -3,6 +3,7 @@
 import gc
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
@@ -18,13 +19,16 @@ from cog.policies.local.backbones import Backbone, backbone_for
 from cog.policies.local.model import LocalModel
 from cog.settings import Lora, Runtime
 
+_loaded = WeakSet[LocalModel]()
+
 
 def load_model(source: str, runtime: Runtime, trainable: bool = False) -> LocalModel:
     """Load a model by name or folder, or an adapter folder on top of the model that it names."""
-    gc.collect()  # the last stage's model and trainer refer to each other, and would stay in memory beside this one
+    if _loaded:  # the last stage's model and trainer refer to each other, and would stay in memory beside this one
+        gc.collect()
     backbone = load_backbone(source, choose_dtype(runtime.dtype, source))
     backbone.model.to(choose_device())
-    model = LocalModel(backbone, runtime)
+    _loaded.add(model := LocalModel(backbone, runtime))
     if is_adapter(source):
         model.network = load_adapter(backbone.model, source, trainable)
     return model
