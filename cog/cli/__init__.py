@@ -24,14 +24,14 @@ def run(*words: str) -> NoReturn:
     sys.exit(status)
 
 
-def main(argv: Sequence[str]) -> int:
+def main(argv: Sequence[str] | None = None) -> int:
     logger = logging.getLogger("cog")
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO if ranks.is_main() else logging.ERROR)
     if not ranks.is_main():
         os.environ["TQDM_DISABLE"] = "1"
     try:
-        arguments, overrides = parse_arguments(argv)
+        arguments, overrides = parse_arguments(sys.argv[1:] if argv is None else argv)
         recipe = recipe_for(arguments, overrides)
         if arguments.print_config:
             print(recipe.model_dump_json() if arguments.json else dump_recipe(recipe).rstrip())
@@ -39,12 +39,12 @@ def main(argv: Sequence[str]) -> int:
         command = COMMANDS[arguments.command]
         with redirect_stdout(sys.stderr):  # libraries print, and stdout is kept for the result
             result = command.call(recipe, arguments)
+        if ranks.is_main():
+            print(json.dumps(result) if arguments.json else command.show(result))
     except (UserError, OSError) as error:
         print("glimpse:", " ".join(str(error).split()), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("glimpse: interrupted; the same command resumes", file=sys.stderr)
         return 130
-    if ranks.is_main():
-        print(json.dumps(result) if arguments.json else command.show(result))
     return 0
