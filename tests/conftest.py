@@ -152,7 +152,9 @@ def short_recipe(tiny_models, half_learnt, task, tmp_path_factory):
         "sft": {"trainer": {"max_steps": 4}},
         "grpo": {
             "hard_share": 0.5,
-            "trainer": {"max_steps": 4, "num_generations": 4, "questions_per_batch": 4, "num_iterations": 2},
+            # Runs are compared token for token. In gibberish, many tokens are so rare that rounding swaps neighbours.
+            "trainer": {"temperature": 0.7}
+            | {"max_steps": 4, "num_generations": 4, "questions_per_batch": 4, "num_iterations": 2},
         },
         "eval": {"batch_size": 1, "best_of": 2},
     }

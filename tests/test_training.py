@@ -114,10 +114,14 @@ def test_advantages():
 
 
 def test_an_update_raises_the_winners_probability(model, task, tmp_path):
-    recording = Recording([1, 0, 0, 0])
+    """The winner is the least likely rollout. A likely one may be drawn twice, and so also be a loser."""
+    [group] = sample_groups(model, [Trajectory.start(task, RULES)], 4, 1.0, ["0 0"])
+    place = int(model.network(tree=model.pack(group)).logprobs.sum(1).argmin())
+    recording = Recording([int(number == place) for number in range(4)])
     args = config("grpo", tmp_path, max_steps=1, num_generations=4, **PLAIN_SGD)
     GlimpseGRPOTrainer(model, [Sample(task, "3")], RULES, recording, args).train()
-    winner = recording.ends[0]
+    winner = recording.ends[place]
+    assert [end.actions for end in recording.ends] == [end.actions for end in group]
     after = model.network(tree=model.pack([winner])).logprobs.sum()
     assert after > sum(logprob for turn in winner.turns for logprob in turn.logprobs) + 0.01
 
