@@ -93,6 +93,21 @@ def test_adapters_from_elsewhere_mean_what_they_do_in_peft(base, runtime, task, 
     torch.testing.assert_close(ours, oracle.logprobs(model, path), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_gradients_come_in_one_order_whatever_the_tree(model, task, tmp_path, checkpointing):
+    """Ranks have different trees, and ZeRO-2 relies on this."""
+    paths, orders = forest(model, task, tmp_path), []
+    if checkpointing:
+        model.network.train().activation_checkpointing_enable()
+    trained = {name: weight for name, weight in model.network.named_parameters() if weight.requires_grad}
+    for name, weight in trained.items():
+        weight.register_post_accumulate_grad_hook(lambda _, name=name: orders[-1].append(name))
+    for count in range(1, len(paths) + 1):
+        orders.append([])
+        model.network(tree=model.pack(paths[:count])).logprobs.sum().backward()
+    assert sorted(orders[0]) == sorted(trained) and orders == orders[:1] * len(paths)
+
+
 def test_entropies_are_those_of_the_distribution_that_is_sampled(model):
     hidden = torch.randn(70, model.backbone.decoder.config.hidden_size, generator=torch.Generator().manual_seed(0))
     logits = (hidden @ model.backbone.model.lm_head.weight.T / 0.7).index_fill(1, model.banned, -torch.inf)

@@ -1,7 +1,8 @@
 """Several answers to a question about a new video, against transformers' `generate` with as many return sequences.
 
-Ours starts from the video file. The baseline is handed frames that are already decoded and resized, and has its adapter
-merged. Our notes time one candidate too, and both numbers again once the frames' features are cached.
+Ours starts from the video file; the baseline is handed frames that are already decoded and resized. Both have the
+adapter merged into their weights, as `generate` is at its best. With `--unmerged`, ours alone keeps it apart. Our notes
+time one candidate too, and both numbers again once the frames' features are cached.
 """
 
 import statistics
@@ -11,16 +12,22 @@ import torch
 import workload
 
 from cog.episode.trajectory import Trajectory
+from cog.policies.hardware import choose_dtype
 from cog.policies.local.best_of_n import predict
+from cog.policies.local.weights import load_adapter, load_backbone
 from cog.settings import Evaluation
 
 
 def prepare(folder, options):
     workload.write(folder, options, 2 * options.steps)
+    backbone = load_backbone(str(folder / "adapter"), choose_dtype(options.dtype))
+    load_adapter(backbone.model, str(folder / "adapter")).merge_and_unload().save_pretrained(folder / "merged")
+    backbone.processor.save_pretrained(folder / "merged")
 
 
 def ours(folder, options, clock):
-    model, rules = workload.our_model(folder, options, trainable=False), workload.rules(options)
+    model = workload.our_model(folder, options, "adapter" if options.unmerged else "merged")
+    rules = workload.rules(options)
     workload.never_stop(model)
 
     def answer(sample, count):
@@ -42,8 +49,8 @@ def ours(folder, options, clock):
 
 def baseline(folder, options, clock):
     starts = [Trajectory.start(each.task, workload.rules(options)) for each in workload.samples(folder, options.steps)]
-    network, backbone = workload.stock_model(folder, options, starts[0], trainable=False)
-    network, processor = network.merge_and_unload(), backbone.processor
+    backbone = workload.stock_backbone(folder / "merged", options, starts[0])
+    network, processor = backbone.model, backbone.processor
     sampling = {"do_sample": True, "temperature": Evaluation().temperature, "top_k": 0, "repetition_penalty": 1.0}
     sampling |= workload.stock_sampling(backbone, options) | {"max_new_tokens": options.tokens}
     for message, images in [workload.stock_turn(backbone, start) for start in starts]:

@@ -102,7 +102,8 @@ def compare(options):
 
 
 def prepare(module, folder, options):
-    importlib.import_module(module).prepare(folder, options)
+    with contextlib.redirect_stdout(sys.stderr):
+        importlib.import_module(module).prepare(folder, options)
 
 
 def parse_options(words=None):
@@ -121,6 +122,7 @@ def parse_options(words=None):
     add("--questions", type=int, help="in a step of grpo (1), an epoch of sft (2) or a search (24)")
     add("--baseline_batch", type=int, default=2, help="sequences per pass of the baseline")
     add("--checkpointing", action="store_true", help="activation checkpointing, on both sides")
+    add("--unmerged", action="store_true", help="for best_of_n: only the baseline has the adapter merged")
     add("--latency", type=float, default=0.5, help="seconds for each of the teacher's replies")
     add("--seconds", type=int, default=30, help="of video, for decode")
     add("--video", help="a clip that decode repeats for that long, in place of a synthetic one")

@@ -44,10 +44,10 @@ def random_glimpse(trajectory, rng):
     return Glimpse(frame, (Box(left, top, left + 0.5, top + 0.5),), ("thing",), "Something moves there.")
 
 
-def our_model(folder, options, trainable=True):
+def our_model(folder, options, name="adapter"):
     """With an empty feature cache."""
     runtime = Runtime(dtype=options.dtype, cache_dir=folder / "cache", kernels=dict.fromkeys(options.kernels, True))
-    return load_model(str(folder / "adapter"), runtime, trainable)
+    return load_model(str(folder / name), runtime, trainable=True)
 
 
 def never_stop(model):
@@ -55,16 +55,22 @@ def never_stop(model):
     model.banned = torch.cat([model.banned, model.banned.new_tensor([model.chat.end_of_turn])])
 
 
-def stock_model(folder, options, start, trainable=True):
+def stock_model(folder, options, start):
     """The untouched model under PEFT, and its backbone."""
-    backbone = load_backbone(str(folder / "adapter"), choose_dtype(options.dtype))
+    backbone = stock_backbone(folder / "adapter", options, start)
+    return load_adapter(backbone.model, str(folder / "adapter"), trainable=True), backbone
+
+
+def stock_backbone(source, options, start):
+    backbone = load_backbone(str(source), choose_dtype(options.dtype))
+    backbone.model.to(choose_device())
     processor = backbone.processor
     # Without these, the stock processor would tile or resize each frame, and do more work than ours.
     processor.image_processor.do_resize = processor.image_processor.do_image_splitting = False
     if hasattr(processor, "image_seq_len"):
         processor.image_seq_len = backbone.token_count(start.picture(0))
         processor.image_processor.max_image_size = {"longest_edge": backbone.shown_size(start.picture(0))[0]}
-    return load_adapter(backbone.model.to(choose_device()), str(folder / "adapter"), trainable), backbone
+    return backbone
 
 
 def stock_sampling(backbone, options):

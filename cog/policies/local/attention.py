@@ -58,8 +58,11 @@ def attention(
 def explicit_attention(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, bias: torch.Tensor, scale: float
 ) -> torch.Tensor:
-    scores = (_fold(query * scale, key) @ key.mT).view(*query.shape[:3], -1)
-    return (_fold((scores + bias).softmax(-1), key) @ value).view(query.shape)
+    (batch, heads, queries, width), (_, key_heads, keys, _) = query.shape, key.shape
+    folded = (batch * key_heads, heads // key_heads * queries)
+    bias = bias.expand(batch, heads, queries, keys).reshape(*folded, keys)
+    scores = torch.baddbmm(bias, query.reshape(*folded, width), key.flatten(0, 1).mT, alpha=scale)
+    return torch.bmm(scores.softmax(-1), value.flatten(0, 1)).view(query.shape)
 
 
 def _causal_blocks(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> torch.Tensor:

@@ -155,6 +155,8 @@ class SmolVLM(Backbone):
     def speed_up_tower(self) -> None:
         super().speed_up_tower()
         tower = self.model.model.vision_model
+        # Patches come out transposed, and every layer's sums would keep that layout.
+        tower.embeddings.register_forward_hook(lambda _layer, _inputs, patches: patches.contiguous())
         if cpu_kernels.can_pack(tower) and tower.config.hidden_act == "gelu_pytorch_tanh":
             for mlp in (layer.mlp for layer in tower.encoder.layers):
                 mlp.fc1.forward = cpu_kernels.packed(mlp.fc1.weight, mlp.fc1.bias, gelu="tanh")

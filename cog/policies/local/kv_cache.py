@@ -120,16 +120,16 @@ class TreeCache:
         (row, tree, slot, column), trees, capacity = layout.unbind(1), len(self.trees), self._bias.shape[1]
         written, seats = tree * capacity + slot, tree * columns + column
         group = self.model.backbone.decoder.layers[0].self_attn.num_key_value_groups
-        bias = self._bias.new_zeros(trees * columns, capacity).index_copy_(0, seats, self._bias[row])
-        bias = bias[:, None].expand(-1, group, -1).reshape(1, trees, columns * group, capacity)
+        # An empty seat repeats the first token, and its result is not read.
+        sitters = seats.new_zeros(trees * columns).index_copy_(0, seats, torch.arange(len(seats), device=seats.device))
+        bias = self._bias[row[sitters], None].expand(-1, group, -1).reshape(1, trees, columns * group, capacity)
 
         def attend(layer: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
             keys, values = self._write(layer, written, key, value)
             heads, width = len(keys), query.shape[2]
-            seated = query.new_zeros(heads, trees * columns, group * width)
-            seated.index_copy_(1, seats, query.view(len(query), heads, -1).transpose(0, 1))
-            mixed = attention(seated.view(heads, trees, -1, width), keys, values, bias, layer.scaling)
-            return mixed.reshape(seated.shape).transpose(0, 1).index_select(0, seats)
+            seated = query.index_select(0, sitters).view(len(sitters), heads, -1).transpose(0, 1)
+            mixed = attention(seated.reshape(heads, trees, -1, width), keys, values, bias, layer.scaling)
+            return mixed.reshape(seated.shape).transpose(0, 1).contiguous().index_select(0, seats)
 
         return self._decoder(embeddings, self.model.backbone.position_ids(positions), attend)
 

@@ -66,16 +66,18 @@ class Projection:
         if layers[0].disable_adapters:
             return self.base
         [name], dtype = layers[0].active_adapters, self.base.weight.dtype
-        down = torch.cat([layer.lora_A[name].weight * layer.scaling[name] for layer in layers])
-        up = torch.block_diag(*(layer.lora_B[name].weight for layer in layers))
-        return partial(_adapted, self.base, down.to(dtype).T, up.to(dtype).T)
+        # Each weight passes an operation of its own. Gradients that one operation gives come in no fixed order, and
+        # ZeRO-2 adds up the ranks' gradients by the order in which they come.
+        down = torch.cat([layer.lora_A[name].weight.T for layer in layers], 1)
+        up = torch.block_diag(*(layer.lora_B[name].weight * layer.scaling[name] for layer in layers))
+        return partial(_adapted, self.base, down.to(dtype), up.to(dtype).T)
 
     def _layers(self) -> list[Any]:
         return [getattr(self.owner, name) for name in self.names]
 
 
 def _adapted(base: Product, down: torch.Tensor, up: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
-    return base(inputs).addmm_(inputs @ down, up)
+    return base(inputs).addmm_(inputs.mm(down), up)
 
 
 def _is_plain_lora(layer: Any) -> bool:
