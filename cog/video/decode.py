@@ -1,11 +1,14 @@
 """Video files and folders of frames, as upright pictures with true timestamps."""
 
+import heapq
+import os
 import re
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
+from operator import itemgetter
 from pathlib import Path
 
 import av
@@ -99,7 +102,15 @@ class VideoFile(Video):
         self.seconds = (self._stamps - self._stamps[0]) * tick.numerator / tick.denominator
 
     def read(self, indices: Iterable[int]) -> Iterator[tuple[int, Image.Image]]:
-        return filter(None, watched(self._read(deque(sorted(set(indices)))), self.path))
+        wanted = sorted(set(indices))
+        lanes = min(DECODER_THREADS, os.cpu_count() or 1, len(wanted) // 2) if self._are_apart(wanted) else 1
+        parts = (watched(self._read(deque(wanted[lane::lanes])), self.path) for lane in range(lanes))
+        return heapq.merge(*(filter(None, part) for part in parts), key=itemgetter(0))
+
+    def _are_apart(self, indices: Collection[int]) -> bool:
+        """Frames that each follow a keyframe of their own are decoded side by side, by decoders of one thread each."""
+        groups = np.searchsorted(self._keyframes, self._stamps[list(indices)], side="right")
+        return self._stamps_name_frames and len(set(groups.tolist())) == len(indices) > 1
 
     def _read(self, wanted: deque[int]) -> Generator[tuple[int, Image.Image] | None, None, None]:
         if self._stamps_name_frames:
@@ -109,7 +120,7 @@ class VideoFile(Video):
 
     def _read_by_seeking(self, wanted: deque[int]) -> Iterator[tuple[int, Image.Image]]:
         """Leaves frames in `wanted` if seeks do not find them."""
-        with self._open() as (container, stream):
+        with self._open(1 if self._are_apart(wanted) else DECODER_THREADS) as (container, stream):
             needed, converter = set(self._stamps[list(wanted)].tolist()), VideoReformatter()
             frames, reached = _decode(container, stream, needed), int(self._stamps[0])
             while wanted:
@@ -142,14 +153,14 @@ class VideoFile(Video):
         raise SampleError(f"{self.path} is cut off or damaged: frame {wanted[0]} cannot be decoded")
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    def _open(self, threads: int = DECODER_THREADS) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         try:
             # The whitelist keeps a playlist that poses as a video from reaching the network.
             with av.open(f"file:{self.path}", container_options={"protocol_whitelist": "file"}) as container:
                 stream = container.streams.best("video")
                 if not isinstance(stream, av.VideoStream):
                     raise SampleError(f"{self.path} has no video stream")
-                stream.thread_type, stream.thread_count = "AUTO", DECODER_THREADS
+                stream.thread_type, stream.thread_count = "AUTO", threads
                 yield container, stream
         except av.FFmpegError as error:
             raise SampleError(f"cannot decode {self.path}: {error.strerror}") from error

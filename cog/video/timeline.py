@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,9 +33,8 @@ def from_table(path: Path, container: InputContainer, stream: av.VideoStream) ->
         return None
     if entries[-1].pos + entries[-1].size > path.stat().st_size:  # the scan says where it is cut off
         return None
-    times, flags = (
-        np.fromiter((n for entry in entries for n in (entry.timestamp, entry.flags)), np.int64).reshape(-1, 2).T
-    )
+    listed = entries[:]
+    times, flags = (np.fromiter(map(attrgetter(name), listed), np.int64) for name in ("timestamp", "flags"))
     steps, is_key = np.diff(times), flags == 1
     if flags.max() > 1 or not is_key[0]:  # an edit list hides some frames
         return None

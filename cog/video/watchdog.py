@@ -18,7 +18,10 @@ _hung: set[tuple[Path, int]] = set()
 
 
 def watched(steps: Generator[T, None, None], path: Path) -> Iterator[T]:
-    """Yield what `steps` does, unless one step takes too long. A file that has hung is not waited for again."""
+    """Yield what `steps` does, working one step ahead, unless a step takes too long.
+
+    A file that has hung is not waited for again.
+    """
     seconds, version = float(os.environ.get(VARIABLE, DEFAULT_SECONDS)), (path, path.stat().st_mtime_ns)
     asked, answers = SimpleQueue[bool](), SimpleQueue[Any]()
 
@@ -33,8 +36,8 @@ def watched(steps: Generator[T, None, None], path: Path) -> Iterator[T]:
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
     try:
+        asked.put(version not in _hung)
         while version not in _hung:
-            asked.put(True)
             try:
                 answer = answers.get(timeout=seconds)
             except Empty:
@@ -44,6 +47,7 @@ def watched(steps: Generator[T, None, None], path: Path) -> Iterator[T]:
                 raise answer
             if answer is _END:
                 return
+            asked.put(True)
             yield answer
         raise SampleError(f"the decoder hung on {path}: nothing came in {seconds:g} s, the limit that {VARIABLE} sets")
     finally:
