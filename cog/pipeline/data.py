@@ -48,7 +48,10 @@ def load_split(recipe: Recipe, training: bool, shared: Path | None = None) -> tu
 def split_by_video(samples: Samples, holdout: float, seed: int) -> tuple[Samples, Samples]:
     videos = list(_videos(samples))
     if len(videos) < 2:
-        raise UserError("all samples are of one video, so none can be held out: give --eval_samples FILE")
+        raise UserError(
+            "all samples are of one video, so none can be held out: give --eval_samples FILE "
+            "(to try things out, the same file will do)"
+        )
     held = set(random.Random(seed).sample(videos, held_out_count(len(videos), holdout)))
     return (
         Spool(sample for sample in samples if str(sample.task.video) not in held),
