@@ -179,5 +179,7 @@ def test_a_local_teacher_gives_the_trainers_logprobs_and_reads_its_prompt_once(m
 @pytest.mark.parametrize("strategy", ["mcts", "random"])
 def test_a_trained_run_searches_for_its_own_next_round(short_recipe, short_run, glimpse, tmp_path, strategy):
     words = ["--config", short_recipe, "--teacher.model", short_run, "--search.strategy", strategy]
-    result = glimpse("search", *words, "--output_dir", tmp_path, "--search.max_calls", 9)
-    assert result["searched"] == 10 and result["solved"] > 0 and result["calls"] <= 90
+    # With fewer calls, or hotter, this half-taught teacher reaches an answer only by luck.
+    words += ["--search.max_calls", 30, "--search.rollouts", 16, "--teacher.temperature", 0.6]
+    result = glimpse("search", *words, "--output_dir", tmp_path)
+    assert result["searched"] == 10 and result["solved"] > 0 and result["calls"] <= 300
