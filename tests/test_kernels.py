@@ -78,14 +78,15 @@ def test_a_model_too_large_to_pack_computes_the_same(base, adapter, runtime, tas
         {"use_rslora": True, "rank_pattern": {"k_proj": 2}},
         {"target_modules": r".*(language|text)_model.*\.(q|v|down)_proj"},
         {"target_modules": r".*(language|text)_model.*\.layers\.1\..*_proj", "lora_dropout": 0.1},
+        {"target_modules": ["lm_head", "fc1", "qkv", "q_proj"]},
     ],
-    ids=["dora", "other ranks and scales", "some projections", "some layers, with dropout"],
+    ids=["dora", "other ranks and scales", "some projections", "some layers, with dropout", "the head and the tower"],
 )
 def test_adapters_from_elsewhere_mean_what_they_do_in_peft(base, runtime, task, tmp_path, fields):
     config = LoraConfig(**{"target_modules": r".*(language|text)_model.*_proj"} | fields)
     network = get_peft_model(Oracle(base).model, config)
     randomise_adapter(network)
-    network.save_pretrained(tmp_path / "adapter")
+    network.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
     model, oracle = load_model(str(tmp_path / "adapter"), runtime), Oracle(base, tmp_path / "adapter")
     oracle.model.eval()
     path = forest(model, task, tmp_path)[0]

@@ -17,7 +17,7 @@ from cog.pipeline.recipes import dump_recipe
 
 
 def run(*words: str) -> NoReturn:
-    """As a process of its own. Walking over the million objects of torch's imports would cost a command two seconds."""
+    """As a process of its own. Walking over the objects of torch's imports would cost a command a second or more."""
     gc.set_threshold(2000, 10, 100)
     status = main([*words, *sys.argv[1:]])
     gc.freeze()

@@ -158,7 +158,7 @@ class SmolVLM(Backbone):
         # Patches come out transposed, and every layer's sums would keep that layout.
         tower.embeddings.register_forward_hook(lambda _layer, _inputs, patches: patches.contiguous())
         if cpu_kernels.can_pack(tower) and tower.config.hidden_act == "gelu_pytorch_tanh":
-            for mlp in (layer.mlp for layer in tower.encoder.layers):
+            for mlp in (layer.mlp for layer in tower.encoder.layers if isinstance(layer.mlp.fc1, torch.nn.Linear)):
                 mlp.fc1.forward = cpu_kernels.packed(mlp.fc1.weight, mlp.fc1.bias, gelu="tanh")
                 mlp.activation_fn = torch.nn.Identity()
 

@@ -1,4 +1,4 @@
-"""The language model of both backbones, run on the stock modules' weights in a third of the stock operations."""
+"""The language model of both backbones, run on the stock modules' weights in fewer operations."""
 
 from collections.abc import Callable
 from functools import partial

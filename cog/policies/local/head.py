@@ -15,7 +15,8 @@ _NEVER = -1e9
 class Head:
     def __init__(self, stock: Any, packs: bool) -> None:
         self.stock, self.linear = stock, FrozenLinear([stock], packs)
-        stock.forward = self.linear
+        if isinstance(stock, torch.nn.Linear):  # ours never adapt the head, but an adapter from elsewhere may
+            stock.forward = self.linear  # type: ignore[method-assign,assignment]
 
     def logprobs(self, hidden: torch.Tensor, banned: torch.Tensor, temperature: float) -> torch.Tensor:
         with torch.autocast(hidden.device.type, enabled=False):

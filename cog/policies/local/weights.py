@@ -28,9 +28,10 @@ def load_model(source: str, runtime: Runtime, trainable: bool = False) -> LocalM
         gc.collect()
     backbone = load_backbone(source, choose_dtype(runtime.dtype, source))
     backbone.model.to(choose_device())
+    # The adapter comes first, so that no shortcut is taken past a layer that it changes.
+    network = load_adapter(backbone.model, source, trainable) if is_adapter(source) else backbone.model
     _loaded.add(model := LocalModel(backbone, runtime))
-    if is_adapter(source):
-        model.network = load_adapter(backbone.model, source, trainable)
+    model.network = network
     return model
 
 
