@@ -102,8 +102,8 @@ class Teacher(Settings):
     """Where replies are kept, so that none is paid for twice; by default, `replies` in output_dir."""
     temperature: float = Field(1.0, gt=0)
     """Sampling temperature of a local teacher."""
-    error_rate: Share = 0.2
-    """How often the scripted teacher looks in the wrong place."""
+    error_rate: Share = 0.0
+    """How often the scripted teacher looks in the wrong place, to give a search something to overcome."""
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -168,6 +168,8 @@ class Grpo(Settings):
     """The most of the training set that is taken as hard samples."""
     reward: str | None = None
     """A reward of your own, as module:name."""
+    attempts: int = Field(4, ge=2, le=64)
+    """Rollouts of each training sample, which show whether it is hard."""
     only_hard: bool = True
     """Off, that share is drawn at random."""
     alpha: float | None = Field(None, ge=0)
@@ -275,6 +277,8 @@ class Recipe(Rules, Runtime):
     """Seeds the data, the search, the training and the sampling."""
     alpha: float = Field(0.5, ge=0)
     """Weight of the evidence reward."""
+    wandb_pictures: bool = False
+    """Also send wandb a table of rollouts, with your questions and frames. Otherwise it gets only figures."""
     world: World | None = None
     """Draw synthetic videos in place of `samples`."""
     teacher: Teacher = Teacher()

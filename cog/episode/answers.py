@@ -18,6 +18,11 @@ def normalise(text: str) -> str:
     return plain.strip("\"'*` ").rstrip(".!\"'* ") or plain
 
 
+def canonical(text: str) -> str:
+    """Equal for free answers that mean the same."""
+    return normalise(text)
+
+
 def parse_choice(text: str, choices: Sequence[str]) -> int | None:
     """The index of the one choice that a reply ends up naming, by its letter or its text."""
     stated = ANSWER_MARKER.split(text)[-1].strip("*`\"' \t\r\n")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from cog.episode.answers import normalise
+from cog.episode.answers import canonical
 from cog.episode.samples import Sample, Track, distance
 from cog.episode.trajectory import Sighting, Trajectory
 from cog.video.boxes import Box
@@ -35,7 +35,7 @@ def reward(sample: Sample, trajectory: Trajectory, alpha: float) -> Reward:
         named = overlaps(trajectory.targets, evidence) >= MATCH_IOU
         right = _best_matching(named) == len(trajectory.targets) == len(evidence)
     else:
-        right = normalise(trajectory.answer) == normalise(sample.answer)
+        right = canonical(trajectory.answer) == canonical(sample.answer)
     if not evidence:
         return Reward(float(right), None, float(right))
     looks = _looks(sample, trajectory)

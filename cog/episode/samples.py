@@ -2,14 +2,15 @@
 
 from bisect import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Literal, Self
 
-from cog.errors import UserError, located
+from cog.errors import SampleError, UserError, located
+from cog.files import digest
 from cog.video.boxes import Box
-from cog.video.decode import Video, open_video
+from cog.video.decode import Video, digest_video, open_video
 
 Kind = Literal["question", "find"]
 Span = tuple[float, float]
@@ -30,6 +31,10 @@ class Task:
     choices: tuple[str, ...] = ()
     kind: Kind = "question"
     fps: float | None = None
+    video_digest: str | None = field(default=None, compare=False)
+    """What the video held when the samples were read."""
+    repeat: int = field(default=0, compare=False)
+    """How many earlier tasks in its file differ from it only in id."""
 
     def __post_init__(self) -> None:
         if not self.question.strip():
@@ -60,8 +65,16 @@ class Task:
         path = Path(video).expanduser()
         return cls(path.name, path, text.strip(), tuple(str(choice).strip() for choice in choices or ()), kind, fps)
 
+    @property
+    def key(self) -> str:
+        """Names stored work and seeds by what is asked, so that files may be moved, renamed and reordered."""
+        video = self.video_digest or digest_video(self.video)
+        return digest([video, self.fps, self.kind, self.question, self.choices, self.repeat])
+
     def open(self) -> Video:
         with located(f"sample {self.id}"):
+            if self.video_digest and self.video_digest != digest_video(self.video):
+                raise SampleError(f"{self.video} was replaced after this command began")
             return open_video(self.video, self.fps)
 
 
@@ -99,6 +112,12 @@ class Sample:
     """The rule or model that wrote the question, where the data set did not."""
     choice: int | None = None
     """Which choice is right, where an earlier one has the same text."""
+
+    @property
+    def key(self) -> str:
+        """Of the task and its labels."""
+        tracks = [list(map(vars, tracks)) for tracks in (self.evidence, self.distractors)]
+        return digest([self.task.key, self.answer, self.choice, tracks])
 
     @property
     def answer_index(self) -> int:

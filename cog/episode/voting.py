@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from cog.episode.answers import normalise
+from cog.episode.answers import canonical
 from cog.episode.description import describe, describe_glimpses, describe_targets
 from cog.episode.trajectory import Trajectory
 
@@ -43,7 +43,7 @@ def vote(candidates: Sequence[Trajectory]) -> Prediction:
         if candidate.answer is not None:
             # Object numbers mean nothing outside their own trajectory, so find tasks vote on how many there are.
             is_find = candidate.task.kind == "find"
-            camps[len(candidate.targets) if is_find else normalise(candidate.answer)].append(candidate)
+            camps[len(candidate.targets) if is_find else canonical(candidate.answer)].append(candidate)
     if not camps:
         return Prediction(max(candidates, key=_mean_logprob), votes=0)
     winners = max(camps.values(), key=lambda camp: (len(camp), fmean(map(_mean_logprob, camp))))

@@ -67,7 +67,8 @@ class Reasoner:
 
         def answer(task: Task) -> Prediction:
             rules, settings = manner(self.source, self.recipe, task.kind)
-            policy = EndpointTeacher(open_topic(f"answer {self.recipe.seed} {task.id}"))
+            temperature = settings.temperature if settings.best_of > 1 else 0.0
+            policy = EndpointTeacher(open_topic(f"answer {self.recipe.seed}", task, temperature))
             return vote(rollout(policy, [Trajectory.start(task, rules, blank_crops)] * settings.best_of))
 
         threads = self.recipe.teacher.concurrency

@@ -1,6 +1,5 @@
 """The search stage: one stored tree per training sample."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,18 +12,15 @@ from cog.concurrency import ahead
 from cog.episode.actions import Action, load_action
 from cog.episode.rewards import views
 from cog.episode.samples import Sample
-from cog.errors import BudgetSpent, SampleError, UserError, some_of
+from cog.errors import BudgetSpent, SampleError
 from cog.files import file_for, read_record, write_record
 from cog.journal import Record
 from cog.pipeline.teachers import Lesson, open_teacher
-from cog.policies.dialogue import CUT_OFF, REFUSAL
 from cog.policies.scripted import ScriptedTeacher
 from cog.search.harvest import search_sample
+from cog.search.summary import TOKENS, Summary
 from cog.settings import Recipe
 
-log = logging.getLogger(__name__)
-
-TOKENS = ("prompt_tokens", "cached_tokens", "completion_tokens")
 LEAD = 16
 """Questions begun per thread, so that one slow question does not leave the others idle."""
 
@@ -35,7 +31,7 @@ def run_search(recipe: Recipe, samples: Sequence[Sample], folder: Path) -> dict[
         for sample in samples:  # one that it cannot teach is refused before any work
             ScriptedTeacher(sample, 0, 0)
     threads = recipe.teacher.concurrency if recipe.teacher.kind == "endpoint" else 1
-    summary = _Summary(len(samples))
+    summary = Summary(len(samples))
     with open_teacher(recipe) as lesson_for, tqdm(desc="search", total=len(samples), unit="sample") as bar:
         work = partial(_search, lesson_for=lesson_for, recipe=recipe, folder=folder, spent=[])
         for record in ahead(work, samples, threads, LEAD * threads):
@@ -80,46 +76,3 @@ def _search(
     }
     write_record(path, record)
     return record
-
-
-class _Summary:
-    def __init__(self, samples: int) -> None:
-        self.counts = Counter(dict.fromkeys(("searched", "solved", "grounded", "paths", "calls", *TOKENS), 0))
-        self.samples, self.rejected = samples, Counter[str]()
-        self.unseen: list[str] = []
-        self.failed: list[str] = []
-        self.errors: dict[type, UserError] = {}
-
-    def add(self, record: Record) -> None:
-        self.counts.update(record["tokens"], calls=record["calls"])
-        if error := record.get("error"):
-            self.errors.setdefault(type(error), error)
-            self.failed += [record["id"]] * isinstance(error, SampleError)
-            return
-        paths = len(record["paths"])
-        self.counts.update(searched=1, solved=int(paths > 0), grounded=int(record["grounded"]), paths=paths)
-        self.rejected.update(record["rejected"])
-        self.unseen += [record["id"]] * (not record["shows_evidence"])
-
-    def result(self, accept_unfinished: bool) -> dict[str, Any]:
-        searched, rejected = self.counts["searched"], self.rejected
-        if self.unseen:
-            log.warning("no overview frame shows some evidence of %s: raise num_frames", some_of(self.unseen))
-        if self.failed and not searched:
-            raise UserError(f"no sample could be searched: {self.errors[SampleError]}")
-        if self.failed:
-            log.warning("%d samples failed (%s): %s", len(self.failed), some_of(self.failed), self.errors[SampleError])
-        if BudgetSpent in self.errors:
-            log.warning("stopped after %d of %d samples: %s", searched, self.samples, self.errors[BudgetSpent])
-        return {
-            "samples": self.samples,
-            **self.counts,
-            "solved_share": 100 * self.counts["solved"] / max(searched, 1),
-            "refusals": rejected[REFUSAL],
-            "cut_off": rejected[CUT_OFF],
-            "malformed": rejected.total() - rejected[REFUSAL] - rejected[CUT_OFF],
-            "rejected": dict(rejected),
-            "unseen_evidence": len(self.unseen),
-            "failed": len(self.failed),
-            "left_out" if accept_unfinished else "unfinished": self.samples - searched,
-        }

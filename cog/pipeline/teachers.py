@@ -46,13 +46,13 @@ def open_teacher(recipe: Recipe) -> Iterator[Callable[[Sample], Lesson]]:
         local = partial(
             LocalTeacher, load_model(settings.model, recipe), recipe.search.candidates, settings.temperature
         )
-        yield lambda sample: Lesson(local(f"{recipe.seed} {sample.task.id}"), finder.objects(sample))
+        yield lambda sample: Lesson(local(f"{recipe.seed} {sample.task.key}"), finder.objects(sample))
     else:
         from cog.policies.remote.endpoint import connect  # the SDK is slow to import
 
         def lesson(sample: Sample) -> Lesson:
             # Runs with other seeds are meant to be independent, so they share no replies.
-            topic = open_topic(f"search {recipe.seed} {sample.task.id}")
+            topic = open_topic(f"search {recipe.seed}", sample.task)
             objects = finder.objects(sample, topic.remember)
             return Lesson(EndpointTeacher(topic, objects), objects, topic.usage)
 

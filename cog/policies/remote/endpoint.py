@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from cog.episode.samples import Task
 from cog.errors import SampleError
 from cog.files import FORMAT, digest, file_for
 from cog.journal import Record, append, read_journal
@@ -21,7 +22,7 @@ _FAILED_BEFORE = "failed"
 
 
 @contextmanager
-def connect(settings: Teacher, journal_dir: Path | None) -> Iterator[Callable[[str], "Topic"]]:
+def connect(settings: Teacher, journal_dir: Path | None) -> Iterator[Callable[..., "Topic"]]:
     """Yield a function that opens a topic by name. Topics share one limit and one budget."""
     spent: Counter[str] = Counter()
     if journal_dir and (settings.budget_calls, settings.budget_tokens) != (None, None):
@@ -39,7 +40,15 @@ class Topic:
     get the same replies on every run.
     """
 
-    def __init__(self, client: Client, journal_dir: Path | None, name: str) -> None:
+    def __init__(
+        self,
+        client: Client,
+        journal_dir: Path | None,
+        name: str,
+        task: Task | None = None,
+        temperature: float | None = None,
+    ) -> None:
+        name = f"{name} {task.id}" if task else name
         self.client, self.name = client, name
         self.usage: Counter[str] = Counter()
         """Tokens of the replies handed out, whichever run paid for them."""
