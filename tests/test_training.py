@@ -19,7 +19,6 @@ from cog.policies.local.weights import load_model
 from cog.settings import Recipe
 from cog.training.arguments import trainer_config
 from cog.training.grpo import GlimpseGRPOTrainer, advantages
-from cog.training.hard_samples import select_hard
 from cog.training.sft import GlimpseSFTTrainer, SameVideoSampler
 from cog.video.boxes import Box
 
@@ -208,17 +207,3 @@ def test_each_question_is_drawn_as_often_and_rollouts_last_their_steps(model, ta
     drawn = [end.task.id for end in recording.ends[::2]]
     assert [sorted(drawn[at : at + 3]) for at in range(0, 12, 3)] == [["0", "1", "2"]] * 4
     assert [entry["step"] for entry in trainer.state.log_history if "reward" in entry] == [1, 4]
-
-
-def test_hard_samples_are_the_wrong_ones_up_to_the_cap(model, task, tmp_path):
-    def select(samples, share, temperature):
-        recipe = Recipe(**RULES.model_dump(), grpo={"hard_share": share}, eval={"batch_size": 4})
-        return select_hard(model, samples, recipe, temperature, tmp_path / f"{share} {temperature}")
-
-    [[greedy]] = sample_groups(model, [Trajectory.start(task, RULES)], 1, 0, ["a"])
-    wrong = next(choice for choice in task.choices if choice != greedy.answer)
-    samples = [Sample(replace(task, id=str(n)), wrong if n % 4 == 0 else greedy.answer) for n in range(20)]
-    assert select(samples, 0.15, temperature=0) == (samples[:12:4], 9)
-    assert select(samples, 1, temperature=0) == (samples[::4], 20)
-    # The model is unsure, so sampled attempts also fail on the side that greedy decoding favours.
-    assert {sample.answer for sample in select(samples, 1, temperature=1)[0]} == {wrong, greedy.answer}

@@ -26,7 +26,7 @@ from cog.settings import Recipe
 from cog.training.arguments import reports_to_wandb, trainer_config
 from cog.training.dashboard import open_dashboard
 from cog.training.grpo import GlimpseGRPOTrainer
-from cog.training.hard_samples import select_hard
+from cog.training.hard_samples import select_hard, steps_to_draw
 from cog.training.loop import train
 from cog.training.sft import GlimpseSFTTrainer
 from cog.video.pictures import Picture
@@ -53,12 +53,14 @@ def run_sft(recipe: Recipe, base: str, samples: Sequence[Sample], search: Path, 
 def run_grpo(recipe: Recipe, sft_adapter: Path, samples: Sequence[Sample], folder: Path) -> dict[str, Any]:
     config = trainer_config("grpo", recipe, folder)
     model = load_model(str(sft_adapter), recipe, trainable=True)
-    hard, tried = select_hard(model, samples, recipe, config.temperature, folder / "attempts.jsonl")
-    result = {"hard": len(hard), "tried": tried, "steps": 0}
+    reward_of = grpo_reward(recipe)
+    hard, tried = select_hard(model, samples, recipe, config, reward_of)
+    result = {"hard": len(hard), "share_used": 100 * len(hard) / len(samples), "tried": tried, "steps": 0}
     if not hard:
-        log.warning("the SFT model gets every training sample right, so GRPO has nothing to train on and is left out")
         return result
-    trainer = GlimpseGRPOTrainer(model, hard, recipe.rules, grpo_reward(recipe), config)
+    if config.max_steps > 0 and recipe.grpo.trainer.get("max_steps") is None:
+        config.max_steps = max(config.max_steps, steps_to_draw(len(hard), config))
+    trainer = GlimpseGRPOTrainer(model, hard, recipe.rules, reward_of, config)
     return result | _train("grpo", trainer, recipe, folder)
 
 

@@ -88,18 +88,25 @@ def checked_fields(stage: str, given: dict[str, Any]) -> dict[str, Any]:
             if name in names:
                 raise UserError(f"{key} does not apply here: {reason}")
         try:
-            checked[name] = TypeAdapter(declared[name]).validate_python(value)
+            # null takes back a max_steps that an extended recipe set.
+            kind = int | None if name == "max_steps" else declared[name]
+            checked[name] = TypeAdapter(kind).validate_python(value)
         except ValidationError as error:
             raise UserError(f"{key}: {error.errors()[0]['msg']}, not {value!r}") from error
     return checked
 
 
 def trainer_config(stage: str, recipe: Recipe, folder: Path) -> Any:
+    given = checked_fields(stage, getattr(recipe, stage).trainer)
+    if given.get("max_steps") is None:
+        given.pop("max_steps", None)
+        if "num_train_epochs" in given:
+            given["max_steps"] = -1
     chosen = {
         "use_cpu": not torch.cuda.is_available(),
         "ddp_find_unused_parameters": False,
         **DEFAULTS[stage],
-        **checked_fields(stage, getattr(recipe, stage).trainer),
+        **given,
     }
     _fold_batch(stage, chosen)
     # wandb gets our own dashboard, in place of the stock callback.
@@ -116,6 +123,8 @@ def trainer_config(stage: str, recipe: Recipe, folder: Path) -> Any:
         raise UserError("sft.trainer.loss_type must be nll")
     if stage == "grpo" and config.scale_rewards not in ("group", "none"):
         raise UserError("grpo.trainer.scale_rewards must be group or none")
+    if stage == "grpo" and config.max_steps <= 0 and config.num_train_epochs < 1:
+        raise UserError("grpo.trainer.num_train_epochs must be at least 1: for fewer samples, lower grpo.hard_share")
     if stage == "grpo" and config.temperature <= 0:
         raise UserError("grpo.trainer.temperature must be above 0, or all rollouts of a group are the same")
     return config

@@ -108,12 +108,12 @@ class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
 
     def _prepare(self, batch: int) -> list[Pass]:
         with self.figures.timing("sample", self.num_iterations):
-            groups = self._roll_out(batch)
+            samples, groups = self._roll_out(batch)
         ends = [end for group in groups for end, _ in group]
         totals = [torch.tensor([reward.total for _, reward in group], dtype=torch.float64) for group in groups]
         gains = [advantages(rewards, self.scale_rewards == "group") for rewards in totals]
         self.figures.add_each("flat_groups", [not gain.any() for gain in gains])
-        self._record(batch, groups)
+        self._record(batch, samples, groups)
 
         trees = self.policy.pack_within(ends, self.args.tokens_per_pass)
         sizes = [int(tree.mask.sum()) if self.loss_type in _TOKEN_MEANS else len(tree.mask) for tree in trees]
@@ -124,14 +124,15 @@ class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
             parts = zip(trees, sizes, torch.cat(gains).split([len(tree.mask) for tree in trees]), strict=True)
             return [Pass(tree, size / total, self._loss_inputs(tree, gain)) for tree, size, gain in parts]
 
-    def _roll_out(self, batch: int) -> list[Group]:
-        """This rank's groups. A group stays on one rank, because its rollouts share their prompt."""
+    def _roll_out(self, batch: int) -> tuple[list[Sample], list[Group]]:
+        """This rank's samples and their groups. A group stays on one rank, because its rollouts share their prompt."""
         # Batches are asked for in order, from wherever the run resumed. A thread decodes the next during this step.
         self._upcoming = self._upcoming or ahead(self._open_batch, itertools.count(batch), threads=1, lead=1)
         samples, starts, seeds, frames = next(self._upcoming)
         self.policy.features(frames, frames)
         groups = sample_groups(self.policy, starts, self.num_generations, self.temperature, seeds)
-        return [[(end, self.reward(sample, end)) for end in ends] for sample, ends in zip(samples, groups, strict=True)]
+        pairs = zip(samples, groups, strict=True)
+        return samples, [[(end, self.reward(sample, end)) for end in ends] for sample, ends in pairs]
 
     def _open_batch(self, batch: int) -> _Batch:
         size = self.args.questions_per_batch
@@ -168,7 +169,7 @@ class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
                 inputs["ref_per_token_logps"] = self.model(tree=tree, temperature=self.temperature).logprobs
         return inputs
 
-    def _record(self, batch: int, groups: list[Group]) -> None:
+    def _record(self, batch: int, samples: list[Sample], groups: list[Group]) -> None:
         episodes = [episode for group in groups for episode in group]
         figures: dict[str, list[float]] = {
             "reward": [reward.total for _, reward in episodes],
@@ -181,7 +182,13 @@ class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
         for name, values in figures.items():
             self.figures.add_each(name, values)
         self.latest_group = groups[0] if groups else ()
-        parts = ranks.gather([{"id": end.task.id, **describe(end), "reward": asdict(r)} for end, r in episodes])
+        parts = ranks.gather(
+            [
+                {"id": sample.task.id, "key": sample.key, **describe(end), "reward": asdict(reward)}
+                for sample, group in zip(samples, groups, strict=True)
+                for end, reward in group
+            ]
+        )
         if ranks.is_main():
             record = {"step": self.state.global_step, "group_size": self.num_generations}
             record["episodes"] = [episode for part in parts for episode in part]

@@ -1,54 +1,125 @@
-"""GRPO trains on the samples that the SFT model gets wrong."""
+"""GRPO trains on the samples that the SFT model can learn from: it sometimes fails, and its rewards differ."""
 
+import logging
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from statistics import stdev
+from typing import Any
 
 from tqdm import tqdm
 
-from cog.episode.rewards import reward
+from cog import ranks
+from cog.episode.rewards import Reward
 from cog.episode.samples import Sample
 from cog.episode.trajectory import Trajectory
+from cog.errors import UserError
+from cog.files import read_record, write_record
 from cog.journal import Record, journalled
 from cog.policies.local.model import LocalModel
 from cog.policies.local.sampler import sample_groups
 from cog.settings import Recipe
+from cog.training.grpo import FLAT
 from cog.video.decode import digest_video
+
+log = logging.getLogger(__name__)
+
+HARD_FILE = "hard.json"
+RewardFunction = Callable[[Sample, Trajectory], Reward]
+
+_LEARNABLE, _SOLVED, _UNSOLVED = "learnable", "always right", "failed with equal rewards"
 
 
 def select_hard(
-    model: LocalModel, samples: Sequence[Sample], recipe: Recipe, temperature: float, journal: Path
-) -> tuple[list[Sample], int]:
-    """Return the hard samples, up to the recipe's share, and how many were tried to find them.
+    model: LocalModel, samples: Sequence[Sample], recipe: Recipe, config: Any, reward: RewardFunction
+) -> tuple[list[Sample], int | None]:
+    """Return the samples to train on, and how many were tried to find them, if that is known.
 
-    Each gets one attempt, sampled as GRPO will sample. A greedy attempt fails only on one side of whatever the model
-    confuses, and training on that side alone flips the bias instead of removing it.
+    The choice is stored, since checkpoints count on its order.
     """
-    cap = math.ceil(round(recipe.grpo.hard_share * len(samples), 9))
-    # Videos come in random order. A video's questions stay together, and so share one prefill.
-    order = sorted(
-        samples, key=lambda sample: random.Random(f"{recipe.seed} {digest_video(sample.task.video)}").random()
+    path = Path(config.output_dir) / HARD_FILE
+    positions = {sample.key: position for position, sample in enumerate(samples)}
+    if not ranks.on_main(path.exists):
+        order = {key: samples[positions[key]] for key in _shuffled(samples, recipe.seed)}
+        cap = _cap(len(order), recipe, config)
+        if recipe.grpo.only_hard:
+            keys, tried = _learnable(model, order, cap, recipe, config, reward)
+        else:
+            keys, tried = list(order)[:cap], 0
+        ranks.on_main(lambda: write_record(path, {"samples": keys, "tried": tried}))
+    choice = ranks.on_main(lambda: read_record(path))
+    if absent := sum(key not in positions for key in choice["samples"]):
+        raise UserError(f"{absent} samples in {path} are no longer trained on: delete {path.parent} to choose again")
+    return [samples[positions[key]] for key in choice["samples"]], choice.get("tried")
+
+
+def samples_drawn(steps: int, config: Any) -> int:
+    """How many samples that many steps train on, counting repeats."""
+    cycles, rest = divmod(steps, config.steps_per_generation * config.num_iterations)
+    return (cycles * config.steps_per_generation + min(rest, config.steps_per_generation)) * config.questions_per_batch
+
+
+def steps_to_draw(count: int, config: Any) -> int:
+    """The steps of one pass over that many samples."""
+    cycles = math.ceil(count / (config.questions_per_batch * config.steps_per_generation))
+    return cycles * config.steps_per_generation * config.num_iterations
+
+
+def _shuffled(samples: Sequence[Sample], seed: int) -> list[str]:
+    """Keys, with videos in random order. A video's questions stay together, and so share one prefill."""
+    videos = {sample.key: sample.task.video_digest or digest_video(sample.task.video) for sample in samples}
+    return sorted(videos, key=lambda key: [random.Random(f"{seed} {name}").random() for name in (videos[key], key)])
+
+
+def _cap(count: int, recipe: Recipe, config: Any) -> int:
+    """The recipe's share, or fewer if its steps would not draw them all."""
+    share = math.ceil(round(recipe.grpo.hard_share * count, 9))
+    steps = recipe.grpo.trainer.get("max_steps") or 0
+    if steps <= 0 or (drawn := samples_drawn(steps, config)) >= share:
+        return share
+    log.warning(
+        "GRPO takes at most %d of %d samples (%.3g%%), all that its %d steps draw; "
+        "the %d of grpo.hard_share need grpo.trainer.max_steps %d",
+        *(drawn, count, 100 * drawn / count, steps, share, steps_to_draw(share, config)),
     )
-    if not recipe.grpo.only_hard:
-        return order[:cap], 0
-    size = recipe.eval.batch_size
+    return drawn
+
+
+def _learnable(
+    model: LocalModel, samples: dict[str, Sample], cap: int, recipe: Recipe, config: Any, reward: RewardFunction
+) -> tuple[list[str], int]:
+    """Attempts are sampled as GRPO will sample, so they show whether a group would have anything to teach."""
+    size, count = recipe.eval.batch_size, recipe.grpo.attempts
 
     def attempt(pending: list[Sample]) -> Iterator[Record]:
         for batch in (pending[at : at + size] for at in range(0, len(pending), size)):
             starts = [Trajectory.start(sample.task, recipe.rules) for sample in batch]
-            seeds = [f"{recipe.seed} hard {sample.task.id}" for sample in batch]
-            for sample, [end] in zip(batch, sample_groups(model, starts, 1, temperature, seeds), strict=True):
-                yield {"right": bool(reward(sample, end, 0).answer)}
+            seeds = [f"{recipe.seed} hard {sample.task.key}" for sample in batch]
+            for sample, ends in zip(batch, sample_groups(model, starts, count, config.temperature, seeds), strict=True):
+                rewards = [reward(sample, end) for end in ends]
+                yield {"right": sum(each.answer == 1 for each in rewards), "rewards": [each.total for each in rewards]}
 
-    hard: list[Sample] = []
-    tried = 0
+    hard: list[str] = []
+    verdicts: Counter[str] = Counter()
     with tqdm(desc="hard samples", total=cap, unit="sample") as bar:
-        for record in journalled({sample.task.id: sample for sample in order}, attempt, size, journal):
-            hard += [] if record["right"] else [order[tried]]
-            tried += 1
-            bar.set_postfix(tried=tried, refresh=False)
-            bar.update(len(hard) - bar.n)
+        for record in journalled(samples, attempt, size, Path(config.output_dir) / "attempts.jsonl"):
+            verdicts[verdict := _verdict(record)] += 1
+            bar.set_postfix(tried=verdicts.total(), refresh=False)
+            if verdict == _LEARNABLE:
+                hard.append(record["id"])
+                bar.update()
             if len(hard) == cap:
                 break
-    return hard, tried
+    if len(hard) < cap:
+        others = " and ".join(f"{verdicts[name]} are {name}" for name in (_SOLVED, _UNSOLVED) if verdicts[name])
+        outcome = f"takes only {len(hard)}, not {cap}" if hard else "has nothing to learn from and is left out"
+        log.warning("in %d attempts each at %d samples, %s, so GRPO %s", count, len(samples), others, outcome)
+    return hard, verdicts.total()
+
+
+def _verdict(record: Record) -> str:
+    if record["right"] == len(record["rewards"]):
+        return _SOLVED
+    return _LEARNABLE if stdev(record["rewards"]) >= FLAT else _UNSOLVED
