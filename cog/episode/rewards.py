@@ -8,12 +8,17 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from cog.episode.answers import canonical
-from cog.episode.samples import Sample, Track, distance
+from cog.episode.samples import MATCH_IOU, Sample, Span, Track
 from cog.episode.trajectory import Sighting, Trajectory
+from cog.errors import SampleError
 from cog.video.boxes import Box
+from cog.video.decode import FOLDER_FPS, Video
+from cog.video.pictures import Overview
 
-MATCH_IOU = 0.5
-"""A box stands for an object when it overlaps it at least this much."""
+MIN_AREA, MIN_SIDE = 0.005, 0.02
+"""Where labels say only when, a crop must be at least this share of the frame to count as showing it."""
+OVERSHOOT = 1.0
+"""Seconds by which a label may miss its video. Published sets round a video's length to whole seconds."""
 
 Views = dict[int, Box | None]
 """The overview frames in which one piece of evidence shows, with its box there if it has one."""
@@ -30,16 +35,16 @@ class Reward:
 def reward(sample: Sample, trajectory: Trajectory, alpha: float) -> Reward:
     if trajectory.answer is None:
         return Reward(0.0, 0.0 if sample.evidence else None, 0.0)
-    evidence = views(sample.evidence, trajectory.overview.seconds)
+    evidence = locate(sample.evidence, trajectory.overview)
     if sample.task.kind == "find":
         named = overlaps(trajectory.targets, evidence) >= MATCH_IOU
-        right = _best_matching(named) == len(trajectory.targets) == len(evidence)
+        right = sample.is_labelled and best_matching(named) == len(trajectory.targets) == len(evidence)
     else:
         right = canonical(trajectory.answer) == canonical(sample.answer)
     if not evidence:
         return Reward(float(right), None, float(right))
     looks = _looks(sample, trajectory)
-    f1 = 2 * _best_matching(overlaps(looks, evidence)) / (len(looks) + len(evidence))
+    f1 = 2 * best_matching(overlaps(looks, evidence)) / (len(looks) + len(evidence))
     return Reward(float(right), f1, right + alpha * f1)
 
 
@@ -47,41 +52,82 @@ class Coverage(NamedTuple):
     """How much of a sample's evidence a trajectory has glimpsed, counting a box as a hit or a miss."""
 
     looks: int
-    hits: int
+    seen: int
     ahead: int
-    """Pieces that were not hit, and that a later glimpse still could."""
+    """Pieces that were not seen, and that a later glimpse could still show."""
     pieces: int
 
 
 def coverage(sample: Sample, trajectory: Trajectory) -> Coverage:
-    evidence, looks = views(sample.evidence, trajectory.overview.seconds), _looks(sample, trajectory)
-    matches = overlaps(looks, evidence) >= MATCH_IOU
-    missed = [piece for piece, column in zip(evidence, matches.T, strict=True) if not column.any()]
+    evidence, looks = locate(sample.evidence, trajectory.overview), _looks(sample, trajectory)
+    seen = (overlaps(looks, evidence) >= MATCH_IOU).any(0)
+    missed = [piece for piece, is_seen in zip(evidence, seen, strict=True) if not is_seen]
     can_look = not trajectory.done and not trajectory.must_answer
     ahead = sum(max(piece, default=-1) >= trajectory.earliest_frame for piece in missed) if can_look else 0
-    return Coverage(len(looks), round(_best_matching(matches)), ahead, len(evidence))
+    return Coverage(len(looks), int(seen.sum()), ahead, len(evidence))
 
 
 def _looks(sample: Sample, trajectory: Trajectory) -> list[Sighting]:
     if any(track.boxes for track in sample.evidence):
         return trajectory.sightings
     # Labels that say only when cannot fault a glimpse for boxing several things.
-    return [Sighting(glimpse.frame, glimpse.boxes[0], "") for glimpse in trajectory.glimpses]
+    return [Sighting(glimpse.frame, max(glimpse.boxes, key=_is_legible), "") for glimpse in trajectory.glimpses]
+
+
+def pieces(tracks: Sequence[Track]) -> list[Track]:
+    """What has to be seen: each object once, and each span that has no boxes."""
+    return [
+        piece
+        for track in tracks
+        for piece in ([track] if track.boxes else [Track(track.label, (span,)) for span in track.spans])
+    ]
+
+
+def locate(tracks: Sequence[Track], overview: Overview) -> list[Views]:
+    """The overview frames that show each piece. A frame shows from its time until the video's next frame."""
+    frames = [_showing(overview.video, index) for index in overview.indices]
+    return [_views(piece, frames) for piece in pieces(tracks)]
 
 
 def views(tracks: Sequence[Track], seconds: Sequence[float]) -> list[Views]:
-    """Place each object, and each span that has no boxes, on the overview frames shown at `seconds`."""
-    placed: list[Views] = []
-    for track in tracks:
-        if track.boxes:
-            placed.append({frame: box for frame, moment in enumerate(seconds) if (box := track.box_at(moment))})
-            continue
-        for span in track.spans:
-            # A span that falls between two frames goes to the nearer, which stands for that part of the video.
-            gaps = [distance(span, moment) for moment in seconds]
-            nearest = min(gaps)
-            placed.append({frame: None for frame, gap in enumerate(gaps) if gap == nearest})
-    return placed
+    """As `locate`, for single moments."""
+    return [_views(piece, [(moment, None) for moment in seconds]) for piece in pieces(tracks)]
+
+
+def _views(piece: Track, frames: Sequence[tuple[float, float | None]]) -> Views:
+    if piece.boxes:
+        return {frame: box for frame, times in enumerate(frames) if (box := piece.box_at(*times))}
+    return {frame: None for frame, times in enumerate(frames) if piece.span_at(*times)}
+
+
+def _showing(video: Video, index: int) -> Span:
+    seconds = video.seconds
+    if index + 1 < len(seconds):
+        return float(seconds[index]), float(seconds[index + 1])
+    # Nothing follows the last frame. It gets the briefest time of those just before it, since a rate may vary.
+    return float(seconds[-1]), float(seconds[-1] + min(np.diff(seconds[-8:]), default=1 / FOLDER_FPS))
+
+
+def unreachable_pieces(sample: Sample, overview: Overview) -> list[Track]:
+    located = zip(pieces(sample.evidence), locate(sample.evidence, overview), strict=True)
+    return [piece for piece, frames in located if not frames]
+
+
+def unreachable(sample: Sample, overview: Overview) -> int:
+    """How many pieces of evidence no overview frame shows. No glimpse can earn those."""
+    return len(unreachable_pieces(sample, overview))
+
+
+def check_evidence(sample: Sample, video: Video) -> None:
+    length = _showing(video, len(video.seconds) - 1)[1]
+    for track in sample.evidence:
+        boxed = [(track.boxes[0][0], track.boxes[-1][0])] if track.boxes else []
+        for start, end in (*track.spans, *boxed):
+            if start > length + OVERSHOOT or end < -OVERSHOOT:
+                raise SampleError(
+                    f'Sample "{sample.task.id}": its evidence ({start:g} to {end:g} s) lies outside the video, which is '
+                    f"{round(length, 2):g} s long. Give times in seconds, and `fps` for a folder of frames."
+                )
 
 
 def overlaps(sightings: Sequence[Sighting], evidence: Sequence[Views]) -> np.ndarray:
@@ -91,9 +137,14 @@ def overlaps(sightings: Sequence[Sighting], evidence: Sequence[Views]) -> np.nda
         for column, piece in enumerate(evidence):
             if sighting.frame in piece:
                 box = piece[sighting.frame]
-                table[row, column] = sighting.box.iou(box) if box else 1.0
+                table[row, column] = sighting.box.iou(box) if box else _is_legible(sighting.box)
     return table
 
 
-def _best_matching(table: np.ndarray) -> float:
+def _is_legible(box: Box) -> bool:
+    return box.area >= MIN_AREA and min(box.right - box.left, box.bottom - box.top) >= MIN_SIDE
+
+
+def best_matching(table: np.ndarray) -> float:
+    """The greatest sum of entries of which no two share a row or a column."""
     return float(table[linear_sum_assignment(table, maximize=True)].sum())

@@ -1,8 +1,9 @@
 """A Task is what a model may see. A Sample adds the labels."""
 
-from bisect import bisect
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Literal, Self
@@ -21,6 +22,10 @@ UNLABELLED = "unknown"
 """The answer to a find task whose masks are not published."""
 TIME_TOLERANCE = 1e-3
 """Seconds in a file are rounded; a frame's true time is not."""
+MATCH_IOU = 0.5
+"""A box stands for an object when it overlaps it at least this much."""
+BOX_REACH = 1.0
+"""Seconds for which a labelled box stands for an object that moves."""
 
 
 @dataclass(frozen=True)
@@ -86,14 +91,28 @@ class Track:
     spans: tuple[Span, ...]
     boxes: tuple[tuple[float, Box], ...] = ()
 
-    def box_at(self, seconds: float) -> Box | None:
-        """The labelled box nearest in time, if the object is there at all."""
-        span = next((span for span in self.spans if distance(span, seconds) == 0), None)
-        if span is None or not self.boxes:
+    def span_at(self, seconds: float, until: float | None = None) -> Span | None:
+        """The first span that holds a moment, or that meets a frame which shows from then `until` the next."""
+        start, end = _window(seconds, until)
+        return next((span for span in self.spans if span[0] < end and span[1] >= start), None)
+
+    def box_at(self, seconds: float, until: float | None = None) -> Box | None:
+        """Where the object is at a moment or on such a frame. None if it is away, or if its labels do not say."""
+        if not self.boxes or (span := self.span_at(seconds, until)) is None:
             return None
-        after = bisect(self.boxes, seconds, key=lambda timed: timed[0])
-        neighbours = self.boxes[max(after - 1, 0) : after + 1]
-        return min(neighbours, key=lambda timed: (distance(span, timed[0]), abs(timed[0] - seconds)))[1]
+        start, end = _window(seconds, until)
+        first, own, stop = (
+            bisect_left(self.boxes, moment, key=itemgetter(0)) for moment in (span[0] - TIME_TOLERANCE, start, end)
+        )
+        if own < stop:
+            return self.boxes[own][1]
+        last = bisect_right(self.boxes, span[1] + TIME_TOLERANCE, key=itemgetter(0))
+        lower, upper = (first, last) if first < last else (0, len(self.boxes))
+        before = max(min(own - 1, upper - 2), lower)
+        neighbours = self.boxes[before : min(before + 2, upper)]
+        moment, box = min(neighbours, key=lambda timed: abs(timed[0] - seconds))
+        stays = first < last and neighbours[0][1].iou(neighbours[-1][1]) >= MATCH_IOU
+        return box if stays or abs(moment - seconds) <= BOX_REACH + TIME_TOLERANCE else None
 
 
 @dataclass(frozen=True)
@@ -128,6 +147,6 @@ class Sample:
         return self.task.kind != "find" or bool(self.evidence) or self.answer != UNLABELLED
 
 
-def distance(span: Span, seconds: float) -> float:
-    """Seconds from a moment to a span: 0 inside it."""
-    return max(span[0] - seconds - TIME_TOLERANCE, seconds - span[1] - TIME_TOLERANCE, 0.0)
+def _window(seconds: float, until: float | None) -> Span:
+    """The labelled times that belong to a frame or a moment, without the end."""
+    return seconds - TIME_TOLERANCE, seconds + TIME_TOLERANCE if until is None else until - TIME_TOLERANCE

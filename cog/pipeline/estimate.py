@@ -10,9 +10,11 @@ from tqdm import tqdm
 
 from cog.episode import conversation
 from cog.episode.conversation import Message
+from cog.episode.rewards import check_evidence, unreachable
 from cog.episode.samples import Sample
 from cog.episode.trajectory import Trajectory
 from cog.pipeline.searching import tree_path
+from cog.pipeline.teachers import check_teacher
 from cog.policies.remote.teacher import INSTRUCTIONS, MARKS
 from cog.settings import Recipe, Search
 from cog.video.boxes import THOUSANDTHS, Box
@@ -24,16 +26,19 @@ REPLY_TOKENS = 60
 
 def estimate_search(recipe: Recipe, samples: Sequence[Sample], folder: Path) -> dict[str, Any]:
     """`calls` is a hard bound. Tokens are for that many calls, halfway down a path with one box a glimpse."""
+    check_teacher(recipe, samples)
     calls, totals = most_calls(recipe.search, recipe.max_glimpses), Counter[str]()
     for sample in tqdm(samples, "estimating", unit="sample", delay=2):
         if tree_path(folder, sample).exists():
             continue
         start = Trajectory.start(sample.task, recipe.rules)
+        check_evidence(sample, start.overview.video)
+        totals.update(unseen_evidence=int(unreachable(sample, start.overview) > 0))
         opening = _tokens([INSTRUCTIONS, MARKS, *conversation.prompt(start, THOUSANDTHS)])
         glimpse = REPLY_TOKENS + _tokens([start.picture(0, Box(0, 0, 1, 1))])
         prompt = opening + glimpse * recipe.max_glimpses // 2
         totals.update(to_search=1, calls=calls, prompt_tokens=calls * prompt, cacheable_tokens=(calls - 1) * opening)
-    names = ("to_search", "calls", "prompt_tokens", "cacheable_tokens")
+    names = ("to_search", "unseen_evidence", "calls", "prompt_tokens", "cacheable_tokens")
     result = {"teacher": recipe.teacher.model, "samples": len(samples)} | {name: totals[name] for name in names}
     return result | {"completion_tokens": totals["calls"] * REPLY_TOKENS, "calls_per_sample": calls}
 
@@ -43,7 +48,7 @@ def most_calls(search: Search, max_glimpses: int) -> int:
     most = {
         "mcts": 2 * search.candidates * turns * search.rollouts,
         "sampling": turns * search.rollouts,
-        "greedy": search.candidates * turns,
+        "greedy": 2 * search.candidates * turns,
     }
     return min(most.get(search.strategy, search.rollouts), search.max_calls)
 

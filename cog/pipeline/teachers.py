@@ -1,19 +1,21 @@
 """The teacher that a recipe names, ready for one sample after another."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
+from cog.datasets.catalogue import CLIPS, SA2VA
+from cog.episode.rewards import locate
 from cog.episode.rollout import Policy
-from cog.episode.samples import Sample
+from cog.episode.samples import Sample, Track
 from cog.episode.trajectory import Trajectory
 from cog.plugins import load_plugin
 from cog.policies.remote.teacher import EndpointTeacher, Objects
-from cog.policies.scripted import ScriptedTeacher
+from cog.policies.scripted import ScriptedTeacher, check_followable
 from cog.settings import Recipe
 from cog.video.boxes import THOUSANDTHS, Box
 
@@ -29,6 +31,20 @@ class Lesson:
     objects: Objects
     usage: Counter[str] = field(default_factory=Counter)
     """The tokens that the teacher has cost so far."""
+
+
+def check_teacher(recipe: Recipe, samples: Iterable[Sample]) -> None:
+    """Refuse a teacher that cannot teach these samples. It needs no key, and makes no call."""
+    settings = recipe.teacher
+    if settings.kind == "scripted":
+        for sample in samples:
+            check_followable(sample)
+    elif settings.plugin:
+        load_plugin("teacher.plugin", settings.plugin)
+    elif settings.kind == "local":
+        from cog.policies.local.weights import load_backbone
+
+        load_backbone(settings.model, None)
 
 
 @contextmanager
@@ -60,6 +76,16 @@ def open_teacher(recipe: Recipe) -> Iterator[Callable[[Sample], Lesson]]:
             yield lesson
 
 
+def _keeps_labels_secret(sample: Sample, tracks: list[Track]) -> bool:
+    """Whether marking all of a sample's tracks tells the teacher nothing of its answer or its evidence."""
+    if sample.written_by == "rule" or (sample.source == SA2VA and sample.task.kind == "question"):
+        return False  # its evidence is cut to the time that answers it, so marks would come and go with the answer
+    if len(tracks) < 2:
+        return False  # a lone mark points at the target
+    # A published set lists all its objects. Another file says so by having distractors.
+    return sample.source in (SA2VA, *CLIPS) or any(track.boxes for track in sample.distractors)
+
+
 class ObjectFinder:
     """What a teacher may choose among in each overview frame: all of a sample's tracks, or a detector's objects."""
 
@@ -70,10 +96,10 @@ class ObjectFinder:
         if self.recipe.teacher.kind != "endpoint" and self.recipe.search.strategy != "random":
             return ()  # nothing would use them
         start = Trajectory.start(sample.task, self.recipe.rules)
-        overview, tracks = start.overview, sample.evidence + sample.distractors
-        # Without distractors, a list of the tracked objects would be a list of the evidence.
-        if any(track.boxes for track in sample.distractors):
-            return [sorted(box for track in tracks if (box := track.box_at(at))) for at in overview.seconds]
+        overview, tracks = start.overview, [track for track in sample.evidence + sample.distractors if track.boxes]
+        if tracks and (self.recipe.teacher.kind == "scripted" or _keeps_labels_secret(sample, tracks)):
+            located = locate(tracks, overview)
+            return [sorted(box for piece in located if (box := piece.get(at))) for at in range(len(overview.indices))]
         if not self.recipe.search.detect:
             return ()
         name = [self.recipe.detector.model_dump(), overview.video.digest, overview.indices, start.task.question]

@@ -8,31 +8,39 @@ import numpy as np
 
 from cog.episode.actions import Action, Answer, Glimpse, Turn
 from cog.episode.answers import NO_TARGET, state_choice
-from cog.episode.rewards import MATCH_IOU, Views, overlaps, views
-from cog.episode.samples import Sample
+from cog.episode.conversation import is_direct
+from cog.episode.rewards import Views, locate, overlaps, pieces
+from cog.episode.samples import MATCH_IOU, Sample
 from cog.episode.trajectory import Trajectory
 from cog.errors import UserError
 from cog.video.boxes import Box
 
 WHOLE_FRAME = Box(0, 0, 1, 1)
+GUESS = "I must guess."
+
+
+def check_followable(sample: Sample) -> None:
+    if sample.task.kind == "question" and not sample.evidence:
+        raise UserError(
+            f"sample {sample.task.id} labels no evidence for the scripted teacher to follow: "
+            "label some, or set --teacher.model to a model"
+        )
 
 
 class ScriptedTeacher:
     def __init__(self, sample: Sample, error_rate: float, seed: int) -> None:
-        if sample.task.kind == "question" and not sample.evidence:
-            raise UserError(
-                f"sample {sample.task.id} labels no evidence for the scripted teacher to follow: "
-                "label some, or set --teacher.model to a model"
-            )
+        check_followable(sample)
         self.sample, self.error_rate = sample, error_rate
-        self.rng = random.Random(f"{seed} {sample.task.id}")
-        self.labels = [track.label for track in sample.evidence for _ in ([track] if track.boxes else track.spans)]
+        self.rng = random.Random(f"{seed} {sample.task.key}")
+        self.labels = [piece.label for piece in pieces(sample.evidence)]
 
     def act(self, trajectories: Mapping[int, Trajectory]) -> dict[int, Turn]:
         return {row: Turn(self._choose(trajectory)) for row, trajectory in trajectories.items()}
 
     def _choose(self, trajectory: Trajectory) -> Action:
-        evidence = views(self.sample.evidence, trajectory.overview.seconds)
+        if is_direct(trajectory):
+            return Answer(self._state(self.sample.answer))
+        evidence = locate(self.sample.evidence, trajectory.overview)
         overlap = overlaps(trajectory.sightings, evidence)
         ahead = {
             number: {frame: box for frame, box in piece.items() if frame >= trajectory.earliest_frame}
@@ -56,28 +64,33 @@ class ScriptedTeacher:
 
     def _stray(self, trajectory: Trajectory, label: str) -> Glimpse:
         """Take a distractor, or where there is none an arbitrary place, for the evidence."""
-        seconds = trajectory.overview.seconds
-        frame = self.rng.randrange(trajectory.earliest_frame, len(seconds))
-        others = [box for track in self.sample.distractors if (box := track.box_at(seconds[frame]))]
+        overview = trajectory.overview
+        frame = self.rng.randrange(trajectory.earliest_frame, len(overview.indices))
+        others = [box for piece in locate(self.sample.distractors, overview) if (box := piece.get(frame))]
         left, top = self.rng.choice([0, 0.5]), self.rng.choice([0, 0.5])
         return _glimpse(frame, (self.rng.choice(others or [Box(left, top, left + 0.5, top + 0.5)]),), (label,))
 
     def _answer(self, overlap: np.ndarray, has_seen_all: bool) -> Answer:
         """It knows only what this path has glimpsed. Otherwise it guesses."""
         task = self.sample.task
-        thought = "Now I know." if has_seen_all else "I must guess."
+        thought = "Now I know." if has_seen_all else GUESS
         if task.kind == "find":
             found = sorted({int(column.argmax()) + 1 for column in overlap.T if (column >= MATCH_IOU).any()})
             return Answer(", ".join(map(str, found)) or NO_TARGET, thought)
-        if not task.choices:
-            return Answer(self.sample.answer if has_seen_all else "unknown", thought)
-        choice = self.sample.answer if has_seen_all else self.rng.choice(task.choices)
-        return Answer(state_choice(choice, task.choices), thought)
+        if has_seen_all:
+            return Answer(self._state(self.sample.answer), thought)
+        return Answer(self._state(self.rng.choice(task.choices or ["unknown"])), thought)
+
+    def _state(self, answer: str) -> str:
+        return state_choice(answer, choices) if (choices := self.sample.task.choices) else answer
+
+
+def without_article(label: str) -> str:
+    return re.sub(r"^(an?|the) ", "", label, flags=re.IGNORECASE)
 
 
 def _glimpse(frame: int, boxes: tuple[Box, ...], labels: tuple[str, ...]) -> Glimpse:
-    name = re.sub(r"^(an?|the) ", "", labels[0], flags=re.IGNORECASE)
     left, top, right, bottom = boxes[0]
     row = ("top", "middle", "bottom")[int(1.5 * (top + bottom))]
     column = ("left", "centre", "right")[int(1.5 * (left + right))]
-    return Glimpse(frame, boxes, labels, f"The {name} is {row} {column}.")
+    return Glimpse(frame, boxes, labels, f"The {without_article(labels[0])} is {row} {column}.")

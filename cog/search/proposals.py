@@ -2,8 +2,10 @@
 
 import math
 from collections import Counter, defaultdict
+from statistics import fmean
 
 from cog.episode.actions import Action
+from cog.episode.answers import canonical
 from cog.episode.rollout import Policy
 from cog.episode.trajectory import Trajectory
 
@@ -17,6 +19,10 @@ class Proposals:
         self.rejected: Counter[str] = Counter()
         """Replies that became no node, by reason."""
         self._made: dict[Trajectory, list[Trajectory]] = defaultdict(list)
+
+    @property
+    def is_spent(self) -> bool:
+        return self.calls >= self.max_calls
 
     def draw(self, state: Trajectory, count: int) -> list[Trajectory]:
         """Ask up to `count` more times, and return the usable successors."""
@@ -36,27 +42,30 @@ class Proposals:
         return weigh([successor for successor in self._made[state] if not successor.fault])
 
 
-def deed(state: Trajectory) -> Action | str:
+def action_key(state: Trajectory) -> Action | str:
     """What the last turn did, whatever its words."""
-    return state.actions[-1] if state.answer is None else state.answer
+    if state.answer is None:
+        return state.actions[-1]
+    return state.answer if state.task.choices else canonical(state.answer)
 
 
 def weigh(proposals: list[Trajectory]) -> list[tuple[Trajectory, float]]:
-    """Merge proposals that do the same thing, and give each a prior.
+    """Merge proposals that do the same thing, and give each a prior: how often it was proposed.
 
-    Where the teacher gives log-probabilities, that is its probability of the distinct turns that do it, as a share of
-    all proposed. Otherwise it is how often it was proposed.
+    Where the teacher gives log-probabilities, half of the prior follows a turn's probability per token. That of a
+    whole turn mostly measures its length, and would leave the search nothing but the shortest.
     """
+    weights = [1.0] * len(proposals)
+    if proposals and all(proposal.turns[-1].logprobs for proposal in proposals):
+        means = [fmean(proposal.turns[-1].logprobs) for proposal in proposals]
+        best = max(means)
+        likelihoods = [math.exp(mean - best) for mean in means]
+        usual = fmean(likelihoods)
+        weights = [1 + likelihood / usual for likelihood in likelihoods]
     first: dict[Action | str, Trajectory] = {}
-    for proposal in proposals:
-        first.setdefault(deed(proposal), proposal)
-    weights: dict[Action | str, float] = defaultdict(float)
-    if all(proposal.turns[-1].logprobs for proposal in proposals):
-        # Equal actions may differ in their words, and their repr tells those apart.
-        distinct = {repr(proposal.actions[-1]): proposal for proposal in proposals}.values()
-        logprobs = [sum(proposal.turns[-1].logprobs) for proposal in distinct]
-        for proposal, logprob in zip(distinct, logprobs, strict=True):
-            weights[deed(proposal)] += math.exp(logprob - max(logprobs))
-    else:
-        weights.update(Counter(map(deed, proposals)))
-    return [(proposal, weights[key] / sum(weights.values())) for key, proposal in first.items()]
+    priors: dict[Action | str, float] = defaultdict(float)
+    for proposal, weight in zip(proposals, weights, strict=True):
+        first.setdefault(key := action_key(proposal), proposal)
+        priors[key] += weight
+    total = sum(weights)
+    return [(proposal, priors[key] / total) for key, proposal in first.items()]

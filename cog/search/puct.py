@@ -12,7 +12,7 @@ State = TypeVar("State")
 class Node(Generic[State]):
     state: State
     prior: float = 1.0
-    ceiling: float = 0.0
+    upper_bound: float = 0.0
     """The best outcome that is still possible from here. It stands in for Q until the first visit."""
     visits: int = 0
     total: float = 0.0
@@ -34,29 +34,29 @@ def search(
     value: Callable[[State], float],
     rollouts: int,
     exploration: float,
-    ceiling: Callable[[State], float] = lambda _: 0.0,
+    upper_bound: Callable[[State], float] = lambda _: 0.0,
     is_enough: Callable[[Node[State]], bool] = lambda _: False,
 ) -> Node[State]:
     """`expand` gives a state's successors with their priors, or none for a final state, which `value` scores.
 
     Each rollout runs to a final state and stays in the tree. A state is expanded again only where all its successors
-    have a lower ceiling than it has; `expand` then gives the earlier ones first, and any new ones after them.
+    fall short of its upper bound; `expand` then gives the earlier ones first, and any new ones after them.
     """
 
     def grow(node: Node[State]) -> None:
         for position, (state, prior) in enumerate(expand(node.state)):
             if position == len(node.children):
-                node.children.append(Node(state, ceiling=ceiling(state)))
+                node.children.append(Node(state, upper_bound=upper_bound(state)))
             node.children[position].prior = prior
 
-    root = Node(start, ceiling=ceiling(start))
+    root = Node(start, upper_bound=upper_bound(start))
     while root.visits < rollouts and not is_enough(root):
         path = [root]
         while True:
             node = path[-1]
             if not node.visits:
                 grow(node)
-            if max((child.ceiling for child in node.children), default=0.0) < node.ceiling:
+            if max((child.upper_bound for child in node.children), default=0.0) < node.upper_bound:
                 grow(node)
             if not node.children:
                 break
@@ -74,8 +74,8 @@ def back_up(path: Sequence[Node[State]], outcome: float) -> None:
 def _select(children: list[Node[State]], exploration: float) -> Node[State]:
     scale = exploration * math.sqrt(sum(child.visits for child in children))
 
-    def bound(child: Node[State]) -> float:
-        return (child.mean if child.visits else child.ceiling) + scale * child.prior / (1 + child.visits)
+    def score(child: Node[State]) -> float:
+        return (child.mean if child.visits else child.upper_bound) + scale * child.prior / (1 + child.visits)
 
-    # Before any visit the second term is 0, so among equal ceilings the prior decides.
-    return max(children, key=lambda child: (bound(child), child.prior))
+    # Before any visit the second term is 0, so among equal upper bounds the prior decides.
+    return max(children, key=lambda child: (score(child), child.prior))

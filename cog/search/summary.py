@@ -17,7 +17,9 @@ class Summary:
     def __init__(self, samples: int) -> None:
         self.counts = Counter(dict.fromkeys(("searched", "solved", "grounded", "paths", "calls", *TOKENS), 0))
         self.samples, self.rejected = samples, Counter[str]()
+        self.glimpses, self.unearned = 0, 0
         self.unseen: list[str] = []
+        self.first_unseen = ""
         self.failed: list[str] = []
         self.errors: dict[type, UserError] = {}
 
@@ -25,17 +27,21 @@ class Summary:
         self.counts.update(record["tokens"], calls=record["calls"])
         if error := record.get("error"):
             self.errors.setdefault(type(error), error)
-            self.failed += [record["id"]] * isinstance(error, SampleError)
+            if isinstance(error, SampleError):
+                self.failed.append(record["id"])
             return
         paths = len(record["paths"])
         self.counts.update(searched=1, solved=int(paths > 0), grounded=int(record["grounded"]), paths=paths)
         self.rejected.update(record["rejected"])
-        self.unseen += [record["id"]] * (not record["shows_evidence"])
+        self.glimpses += sum(action["type"] == "glimpse" for path in record["paths"] for action in path["actions"])
+        self.unearned += record["unearned"]
+        if record["unreachable"]:
+            self.unseen.append(record["id"])
+            self.first_unseen = self.first_unseen or _between_frames(record)
 
     def result(self, accept_unfinished: bool) -> dict[str, Any]:
         searched, rejected = self.counts["searched"], self.rejected
-        if self.unseen:
-            log.warning("no overview frame shows some evidence of %s: raise num_frames", some_of(self.unseen))
+        self._warn_of_harvest()
         if self.failed and not searched:
             raise UserError(f"no sample could be searched: {self.errors[SampleError]}")
         if self.failed:
@@ -46,6 +52,8 @@ class Summary:
             "samples": self.samples,
             **self.counts,
             "solved_share": 100 * self.counts["solved"] / max(searched, 1),
+            "glimpses": self.glimpses / max(self.counts["paths"], 1),
+            "unearned": self.unearned,
             "refusals": rejected[REFUSAL],
             "cut_off": rejected[CUT_OFF],
             "malformed": rejected.total() - rejected[REFUSAL] - rejected[CUT_OFF],
@@ -54,3 +62,24 @@ class Summary:
             "failed": len(self.failed),
             "left_out" if accept_unfinished else "unfinished": self.samples - searched,
         }
+
+    def _warn_of_harvest(self) -> None:
+        if self.unseen:
+            others = f" So does that of {some_of(self.unseen[1:])}." if self.unseen[1:] else ""
+            log.warning("%s%s No glimpse can show it: raise num_frames.", self.first_unseen, others)
+        if self.unearned:
+            log.warning(
+                "%d of %d samples are not taught: the teacher was right only by a guess, without seeing the labelled "
+                "evidence, or after a wrong box. Raise search.rollouts or max_glimpses, or use another teacher.",
+                self.unearned,
+                self.counts["searched"],
+            )
+        if self.counts["paths"] and not self.glimpses:
+            log.warning("No harvested path has a glimpse, so a model trained on them learns to answer without looking.")
+
+
+def _between_frames(record: Record) -> str:
+    start, end = record["unreachable"][0]
+    return (
+        f'Sample "{record["id"]}": its evidence ({start:g} to {end:g} s) falls between the {record["frames"]} frames.'
+    )

@@ -1,0 +1,97 @@
+"""Which paths deserve to be taught. A right answer is not enough, since a search that guesses often finds one."""
+
+import re
+from dataclasses import dataclass
+
+from cog.episode.answers import normalise
+from cog.episode.rewards import coverage, locate, overlaps, reward
+from cog.episode.samples import MATCH_IOU, Sample
+from cog.episode.trajectory import Sighting, Trajectory
+from cog.policies.scripted import WHOLE_FRAME, without_article
+from cog.search.proposals import action_key
+from cog.search.puct import Node
+from cog.settings import Recipe
+
+Tree = Node[Trajectory]
+
+UNNAMED = "object"
+SURE = 0.75
+"""A teacher that never looks knows the answer, and is not guessing, if this share of its answers are right."""
+_ADMITS_GUESS = re.compile(
+    r"\b(?:I(?:['\u2019](?:ll|m|d)| am| will| must| have to| can only| just)+|best|random|wild|just a) guess",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Verifier:
+    sample: Sample
+    recipe: Recipe
+
+    def is_viable(self, state: Trajectory) -> bool:
+        """Whether a finished path may be taught, or an unfinished one could still become such a path."""
+        if state.done and not self._is_right(state):
+            return False
+        if not state.rules.max_glimpses:
+            # Plain answers are what was asked for. A find task could teach nothing but "none".
+            return state.task.kind == "question"
+        if state.done and not state.glimpses:
+            return False
+        _, seen, ahead, pieces = coverage(self.sample, state)
+        return seen + ahead == pieces and not any(self._is_wrong(sighting, state) for sighting in state.sightings)
+
+    def is_grounded(self, end: Trajectory) -> bool:
+        """Right, with all the labelled evidence glimpsed. Where none is labelled, nobody can tell."""
+        return bool(self.sample.evidence and end.glimpses) and self.is_viable(end)
+
+    def value(self, state: Trajectory) -> float:
+        """The reward, in which a right answer counts only on a path that may be taught."""
+        earned = reward(self.sample, state, self.recipe.alpha)
+        return earned.total if self.is_viable(state) else earned.total - earned.answer
+
+    def upper_bound(self, state: Trajectory) -> float:
+        """The reward if all goes well from here, with boxes as hits or misses. It costs no call."""
+        if not self.is_viable(state):
+            return 0.0
+        looks, seen, ahead, pieces = coverage(self.sample, state)
+        return 1 + (self.recipe.alpha * 2 * (min(seen, looks) + ahead) / (looks + ahead + pieces) if pieces else 0.0)
+
+    def accepted(self, tree: Tree) -> list[Trajectory]:
+        """The distinct paths that may be taught. A proposed answer is paid for, so it counts even if never visited."""
+        distinct: dict[object, Trajectory] = {}
+        for end in (node.state for node in tree.walk()):
+            if end.done and self.is_viable(end):
+                distinct.setdefault((tuple(end.glimpses), action_key(end)), end)
+        return list(distinct.values())
+
+    def known_at_sight(self, tree: Tree) -> list[Trajectory]:
+        """The answer without a look, where nothing says that one was needed: no label, and no turn of the teacher's."""
+        if (
+            self.sample.evidence
+            or not tree.state.rules.max_glimpses
+            or any(node.state.glimpses for node in tree.children)
+        ):
+            return []
+        right = [node for node in tree.children if self._is_right(node.state)]
+        is_sure = right and sum(node.prior for node in right) >= SURE * sum(node.prior for node in tree.children)
+        return [right[0].state] if is_sure else []
+
+    def _is_right(self, end: Trajectory) -> bool:
+        """And not by its own account a guess."""
+        thought = getattr(end.actions[-1], "thought", "")
+        return bool(reward(self.sample, end, 0).answer) and not _ADMITS_GUESS.search(thought)
+
+    def _is_wrong(self, sighting: Sighting, state: Trajectory) -> bool:
+        """A box that bears the name of a labelled object and is not on it, or one that the scripted teacher planted."""
+        if self.recipe.teacher.kind == "scripted" and self.recipe.search.strategy != "random":
+            shown = [piece for piece in locate(self.sample.evidence, state.overview) if sighting.frame in piece]
+            return all(sighting.box.iou(piece[sighting.frame] or WHOLE_FRAME) < MATCH_IOU for piece in shown)
+        name, tracks = _name(sighting.label), self.sample.evidence + self.sample.distractors
+        namesakes = [track for track in tracks if track.boxes and _name(track.label) == name]
+        if name == UNNAMED or not namesakes:
+            return False
+        return bool(overlaps([sighting], locate(namesakes, state.overview)).max() < MATCH_IOU)
+
+
+def _name(label: str) -> str:
+    return without_article(normalise(label))
