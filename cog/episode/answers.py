@@ -4,23 +4,30 @@ import re
 from collections.abc import Sequence
 
 from cog.episode.samples import LETTERS
+from cog.episode.wording import canonical, normalise, plain_characters
 
 NO_TARGET = "none"
 ANSWER_MARKER = re.compile(r"\banswer\**(?: is\b:?| ?:)\**", re.IGNORECASE)
 _LETTER = re.compile(r"(?i:option |choice )?[(\[]?([A-Za-z])(?![\w'-])([.:)\]]*)(.*)", re.DOTALL)
 _SECOND_LETTER = re.compile(r"\s*(?:(?:,|/|&|or\b|and\b)\s*\(?[A-Z]\b|\(?[A-Z][.)]*$)")
+_LABEL = re.compile(
+    r"[\s*\"']*+(?:(?:option|choice|answer)[ :_]*+)?[(\[]?([a-z])(?:[.:)\]*\"']++|\s+-\s|\s|$)(.*)", re.I | re.A | re.S
+)
 _OBJECT_LIST = re.compile(r"(?:objects? ?)?[0-9]{1,4}(?:(?:, ?| |,? and )(?:object )?[0-9]{1,4})*")
 
 
-def normalise(text: str) -> str:
-    """Text without the differences of case, spacing, quoting and final stop that leave its meaning alone."""
-    plain = " ".join(text.casefold().split())
-    return plain.strip("\"'*` ").rstrip(".!\"'* ") or plain
-
-
-def canonical(text: str) -> str:
-    """Equal for free answers that mean the same."""
-    return normalise(text)
+def parse_label(text: str, choices: Sequence[str]) -> int | None:
+    """The choice that a text is and no more: its letter, its text, or both. A letter alone is taken as a letter."""
+    lettered = _LABEL.fullmatch(plain_characters(text))
+    index = LETTERS.index(lettered[1].upper()) if lettered else len(choices)
+    rest = lettered[2].strip() if lettered else ""
+    if index < len(choices) and not rest:
+        return index
+    for form in (str.strip, normalise, canonical):
+        wanted = form(text)
+        if same := [at for at, choice in enumerate(choices) if form(choice) == wanted]:
+            return same[0] if len({normalise(choices[at]) for at in same}) == 1 else None
+    return index if index < len(choices) and canonical(rest) == canonical(choices[index]) else None
 
 
 def parse_choice(text: str, choices: Sequence[str]) -> int | None:
