@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
@@ -14,14 +15,12 @@ from cog.video.pictures import Picture, render
 class StockChat:
     def __init__(self, name: str, dtype: str, max_tokens: int) -> None:
         with loading(name):
-            self.processor = AutoProcessor.from_pretrained(name)
+            self.processor = AutoProcessor.from_pretrained(name, trust_remote_code=False)
             self.model = AutoModelForImageTextToText.from_pretrained(
-                name, dtype=choose_dtype(dtype), use_safetensors=True
+                name, dtype=choose_dtype(dtype), use_safetensors=True, trust_remote_code=False
             )
         self.model.to(choose_device())
         self.max_tokens = max_tokens
-        specials = [token.content for token in self.processor.tokenizer.added_tokens_decoder.values() if token.special]
-        self._special = re.compile("|".join(map(re.escape, specials)))
 
     def ask(self, dialogues: Sequence[Dialogue]) -> list[Reply]:
         return [self._reply(dialogue) for dialogue in dialogues]
@@ -38,7 +37,13 @@ class StockChat:
         return Reply(text, CUT_OFF if len(tokens) >= self.max_tokens else None)
 
     def _part(self, part: str | Picture) -> dict[str, object]:
-        if isinstance(part, str):  # a space inside a special token's name keeps it text
-            return {"type": "text", "text": self._special.sub(lambda name: f"{name[0][0]} {name[0][1:]}", part)}
+        if isinstance(part, str):
+            return {"type": "text", "text": without_special_tokens(part, self.processor.tokenizer)}
         [(_, image)] = render({part: part.size})
         return {"type": "image", "image": image}
+
+
+def without_special_tokens(text: str, tokenizer: Any) -> str:
+    """A space inside a special token's name keeps it text."""
+    specials = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+    return re.sub("|".join(map(re.escape, specials)), lambda name: f"{name[0][0]} {name[0][1:]}", text)

@@ -83,7 +83,7 @@ def _smol():
     tokenizer = _tokenizer([*specials, "<end_of_utterance>"], eos_token="<end_of_utterance>", pad_token="<|im_end|>")
     processor = hf.SmolVLMProcessor(
         image_processor=hf.SmolVLMImageProcessor(do_image_splitting=False, max_image_size={"longest_edge": 64}),
-        video_processor=hf.SmolVLMVideoProcessor(),
+        video_processor=hf.SmolVLMVideoProcessor(size={"longest_edge": 64}, max_image_size={"longest_edge": 64}),
         tokenizer=tokenizer,
         image_seq_len=4,
         chat_template=_template("smolvlm.jinja"),

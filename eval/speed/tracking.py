@@ -47,8 +47,8 @@ def ours(folder, options, clock):
 
 def baseline(folder, options, clock):
     dtype, device = choose_dtype(options.dtype), choose_device()
-    model = Sam2VideoModel.from_pretrained(Segment().tracker, dtype=dtype).to(device)
-    processor = Sam2VideoProcessor.from_pretrained(Segment().tracker)
+    model = Sam2VideoModel.from_pretrained(Segment().tracker, dtype=dtype, trust_remote_code=False).to(device)
+    processor = Sam2VideoProcessor.from_pretrained(Segment().tracker, trust_remote_code=False)
     for _ in range(options.steps):
         clock.start()
         frames = [frame for _, frame in open_video(folder / "frames").read(range(options.track_frames))]

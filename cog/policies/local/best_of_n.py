@@ -9,13 +9,19 @@ from cog.episode.samples import Task
 from cog.episode.trajectory import Trajectory
 from cog.episode.voting import Prediction, vote
 from cog.policies.local.model import LocalModel
-from cog.policies.local.sampler import sample_groups
+from cog.policies.local.sampler import Prompt, sample_groups
 from cog.settings import Evaluation, Rules
 from cog.video.pictures import Picture
 
 
 def predict(
-    model: LocalModel, tasks: Sequence[Task], rules: Rules, settings: Evaluation, seed: int, blank_crops: bool = False
+    model: LocalModel,
+    tasks: Sequence[Task],
+    rules: Rules,
+    settings: Evaluation,
+    seed: int,
+    blank_crops: bool = False,
+    prompt: Prompt | None = None,
 ) -> Iterator[Prediction]:
     """While the model works on one batch, a thread decodes the next."""
     size, temperature = settings.batch_size, settings.temperature if settings.best_of > 1 else 0.0
@@ -28,5 +34,5 @@ def predict(
 
     for starts, frames in ahead(decode, range(0, len(tasks), size), threads=1, lead=1):
         model.features(frames, frames)
-        seeds = [f"{seed} {start.task.id}" for start in starts]
-        yield from map(vote, sample_groups(model, starts, settings.best_of, temperature, seeds))
+        seeds = [f"{seed} {start.task.key}" for start in starts]
+        yield from map(vote, sample_groups(model, starts, settings.best_of, temperature, seeds, prompt))

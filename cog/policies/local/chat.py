@@ -49,9 +49,25 @@ class Chat:
         """What the model reads before its next turn: the prompt at first, then the reply to its last glimpse."""
         if trajectory.turns:
             return self._user_turn(self.backbone.to_user, conversation.observation(trajectory))
-        items = self._user_turn(self.backbone.opening, conversation.prompt(trajectory, self.grid(trajectory)))
-        self._check_length(trajectory, items)
+        return self.opening_turn(trajectory, conversation.prompt(trajectory, self.grid(trajectory)))
+
+    def opening_turn(self, start: Trajectory, message: Message) -> tuple[Item, ...]:
+        items, rules = self._user_turn(self.backbone.opening, message), start.rules
+        visual = sum(self.backbone.token_count(item) for item in items if isinstance(item, Picture))
+        text = sum(isinstance(item, int) for item in items)
+        crop = self.backbone.token_count(start.picture(0, Box(0, 0, 1, 1)))
+        glimpse = rules.max_turn_tokens + rules.max_boxes * (crop + _CROP_ALLOWANCE)
+        self.check_length(start, visual, visual + text + rules.max_glimpses * glimpse + rules.max_turn_tokens)
         return items
+
+    def check_length(self, start: Trajectory, visual: int, needed: int) -> None:
+        """Refuse a sample whose longest episode would not fit. Nothing is ever truncated."""
+        if needed > self.max_tokens:
+            levers = "num_frames, frame_size, crop_size or max_glimpses" if start.rules.max_glimpses else "num_frames"
+            raise UserError(
+                f"sample {start.task.id} needs {visual} visual tokens for its frames and up to {needed} tokens in all, "
+                f"but the limit is {self.max_tokens}: lower {levers}"
+            )
 
     def read(self, trajectory: Trajectory, tokens: list[int]) -> Action:
         text = self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip()
@@ -102,17 +118,3 @@ class Chat:
 
     def _tokenize(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
-
-    def _check_length(self, start: Trajectory, prompt: tuple[Item, ...]) -> None:
-        """Refuse a sample whose longest episode would not fit. Nothing is ever truncated."""
-        rules = start.rules
-        visual = sum(self.backbone.token_count(item) for item in prompt if isinstance(item, Picture))
-        text = sum(isinstance(item, int) for item in prompt)
-        crop = self.backbone.token_count(start.picture(0, Box(0, 0, 1, 1)))
-        glimpse = rules.max_turn_tokens + rules.max_boxes * (crop + _CROP_ALLOWANCE)
-        needed = visual + text + rules.max_glimpses * glimpse + rules.max_turn_tokens
-        if needed > self.max_tokens:
-            raise UserError(
-                f"sample {start.task.id} needs {visual} visual tokens for its frames and up to {needed} tokens in all, "
-                f"but the limit is {self.max_tokens}: lower num_frames, frame_size, crop_size or max_glimpses"
-            )

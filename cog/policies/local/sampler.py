@@ -1,7 +1,7 @@
 """A local model as a policy: one prefill per video, and a KV cache that lasts across glimpses."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 
@@ -13,11 +13,18 @@ from cog.policies.local.kv_cache import TreeCache
 from cog.policies.local.model import LocalModel
 from cog.video.pictures import Overview
 
+Prompt = Callable[[Trajectory], tuple[Item, ...]]
+
 
 def sample_groups(
-    model: LocalModel, starts: Sequence[Trajectory], count: int, temperature: float, seeds: Sequence[str]
+    model: LocalModel,
+    starts: Sequence[Trajectory],
+    count: int,
+    temperature: float,
+    seeds: Sequence[str],
+    prompt: Prompt | None = None,
 ) -> list[list[Trajectory]]:
-    """Roll each start out `count` times. Temperature 0 is greedy.
+    """Roll each start out `count` times. Temperature 0 is greedy. `prompt` replaces our own opening turn.
 
     Each rollout draws from a generator of its own, so it does not depend on what else is in the batch. Nothing of a
     checkpoint's generation config (top_k, repetition penalty) applies: we sample the distribution that we train.
@@ -29,18 +36,26 @@ def sample_groups(
     trees: dict[Overview, int] = {}
     tree_of_row = [trees.setdefault(start.overview, len(trees)) for start in rows]
     with model.evaluating():
-        sampler = Sampler(model, TreeCache(model, tree_of_row), generators, temperature)
+        sampler = Sampler(model, TreeCache(model, tree_of_row), generators, temperature, prompt)
         ends = rollout(sampler, rows)
     return [ends[first : first + count] for first in range(0, len(ends), count)]
 
 
 class Sampler:
-    def __init__(self, model: LocalModel, cache: TreeCache, generators: list[random.Random], temperature: float):
+    def __init__(
+        self,
+        model: LocalModel,
+        cache: TreeCache,
+        generators: list[random.Random],
+        temperature: float,
+        prompt: Prompt | None = None,
+    ) -> None:
         self.model, self.cache, self.generators, self.temperature = model, cache, generators, temperature
+        self.prompt = prompt or model.chat.cue
 
     def act(self, trajectories: Mapping[int, Trajectory]) -> dict[int, Turn]:
         chat = self.model.chat
-        cues = {trajectory: chat.cue(trajectory) for trajectory in set(trajectories.values())}
+        cues = {each: chat.cue(each) if each.turns else self.prompt(each) for each in set(trajectories.values())}
         # The token that ended a turn has been sampled, but not yet read.
         feeds: dict[int, Sequence[Item]] = {
             row: (chat.end_of_turn, *cues[trajectory]) if trajectory.turns else cues[trajectory]
