@@ -83,7 +83,7 @@ def test_ten_copies_of_the_right_box_earn_less_than_one(task):
 
 
 def test_spans_alone_and_no_labels(task):
-    spans = Sample(task, "7", (Track("event", ((0.9, 1.1), (2.7, 2.8))),))
+    spans = Sample(task, "7", (Track("event", ((0.9, 1.1), (2.7, 3.2))),))
     assert reward(spans, play(task, look(1, CUP, HAND), RIGHT), 0.5).evidence == pytest.approx(2 / 3)
     assert reward(spans, play(task, look(1, CUP), look(3, CUP), RIGHT), 0.5).evidence == 1
     assert reward(Sample(task, "7"), play(task, look(1, CUP), RIGHT), 0.5) == Reward(1, None, 1)

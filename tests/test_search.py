@@ -85,7 +85,20 @@ def test_priors_come_from_frequency_or_from_logprobs(task):
         play(task).step(Turn(action, logprobs=(math.log(p), math.log(0.5))))
         for action, p in [(actions[0], 0.4), (actions[0], 0.4), (actions[1], 0.2), (actions[4], 0.2)]
     ]
-    assert [prior for _, prior in weigh(scored)] == pytest.approx([0.75, 0.25])
+    by_logprob = 1 / (2 * math.sqrt(2) + 2)
+    assert [prior for _, prior in weigh(scored)][1] == pytest.approx((1 / 4 + by_logprob) / 2)
+
+
+@given(st.lists(st.lists(st.floats(-9999, 0), min_size=1, max_size=40), min_size=2, max_size=4))
+def test_no_logprobs_starve_a_proposal(task, logprobs):
+    turns = [Turn(look(frame, CUP), logprobs=tuple(own)) for frame, own in enumerate(logprobs)]
+    priors = [prior for _, prior in weigh([play(task).step(turn) for turn in turns])]
+    assert sum(priors) == pytest.approx(1) and min(priors) >= 0.499 / len(turns)
+
+
+def test_a_long_thought_is_as_likely_as_a_short_one(task):
+    turns = [Turn(look(frame, CUP), logprobs=(-0.5,) * length) for frame, length in enumerate([8, 40, 60])]
+    assert [prior for _, prior in weigh([play(task).step(turn) for turn in turns])] == pytest.approx([1 / 3] * 3)
 
 
 def test_the_harvest_is_the_best_distinct_right_paths(task):
@@ -97,11 +110,8 @@ def test_the_harvest_is_the_best_distinct_right_paths(task):
 
     sample = Sample(task, "7", EVIDENCE[1:])
     harvest = search_sample(sample, Fixed(), recipe(rollouts=60, candidates=4, exploration=5, top_k=2, max_calls=12))
-    assert [(path.actions, score.total) for path, score in harvest.paths] == [
-        ((look(1, CUP), Answer("C")), 1.5),
-        ((Answer("C"),), 1.0),
-    ]
-    assert harvest.calls == 12 and harvest.rejected == {"refusal": 1, "no such frame": 2} and harvest.grounded
+    assert [(path.actions, score.total) for path, score in harvest.paths] == [((look(1, CUP), Answer("C")), 1.5)]
+    assert harvest.calls == 8 and harvest.rejected == {"refusal": 1, "no such frame": 1} and harvest.grounded
     assert not any(node.state.fault for node in harvest.tree.walk())
 
 
@@ -128,14 +138,14 @@ def test_the_scripted_teacher_refuses_a_question_without_evidence(task):
         ScriptedTeacher(Sample(task, "7"), 0, 0)
 
 
-def test_a_state_is_asked_about_again_only_where_every_proposal_lowers_its_ceiling():
-    asked, ceilings = Counter(), {"root": 1, "poor": 0.5, "good": 1, "end": 1}
+def test_a_state_is_asked_about_again_only_where_every_proposal_lowers_its_upper_bound():
+    asked, bounds = Counter(), {"root": 1, "poor": 0.5, "good": 1, "end": 1}
 
     def expand(state):
         asked[state] += 1
         return {"root": [("poor", 0.9), ("good", 0.1)][: asked[state]], "good": [("end", 1)]}.get(state, [])
 
-    root = search("root", expand, ceilings.get, 5, 1, ceilings.get, lambda root: root.visits == 1)
+    root = search("root", expand, bounds.get, 5, 1, bounds.get, lambda root: root.visits == 1)
     assert {node.state: node.visits for node in root.walk()} == {"root": 1, "poor": 0, "good": 1, "end": 1}
     assert (asked["root"], asked["good"]) == (2, 1)
 
@@ -144,7 +154,7 @@ def test_a_state_is_asked_about_again_only_where_every_proposal_lowers_its_ceili
 @given(st.integers(1, 45), st.integers(1, 4), st.floats(0, 1), st.integers(0, 99))
 def test_every_strategy_keeps_to_its_calls_and_harvests_distinct_right_paths(task, strategy, calls, width, error, seed):
     sample, settings = Sample(task, "7", EVIDENCE), recipe(strategy=strategy, max_calls=calls, candidates=width)
-    harvest = search_sample(sample, ScriptedTeacher(sample, error, seed), settings)
+    harvest = search_sample(sample, ScriptedTeacher(sample, error, seed), settings, [[CUP, HAND]] * 4)
     assert 0 < harvest.calls <= most_calls(settings.search, RULES.max_glimpses) <= calls
     paths = [end for end, _ in harvest.paths]
     assert all(end.answer == "7" for end in paths) and len({end.actions for end in paths}) == len(paths)

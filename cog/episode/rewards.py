@@ -125,8 +125,8 @@ def check_evidence(sample: Sample, video: Video) -> None:
         for start, end in (*track.spans, *boxed):
             if start > length + OVERSHOOT or end < -OVERSHOOT:
                 raise SampleError(
-                    f'Sample "{sample.task.id}": its evidence ({start:g} to {end:g} s) lies outside the video, which is '
-                    f"{round(length, 2):g} s long. Give times in seconds, and `fps` for a folder of frames."
+                    f'Sample "{sample.task.id}": its evidence ({start:g} to {end:g} s) lies outside the video, '
+                    f"which is {round(length, 2):g} s long. Give times in seconds, and `fps` for a folder of frames."
                 )
 
 

@@ -16,6 +16,9 @@ from cog.search.verifier import UNNAMED, Tree, Verifier
 from cog.settings import Search
 from cog.video.boxes import Box
 
+REDRAWS = 32
+"""Random glimpses that the verifier rules out cost no call, and are drawn again up to this often."""
+
 
 @dataclass(frozen=True)
 class Exploration:
@@ -85,13 +88,16 @@ def without_glimpses(start: Trajectory) -> Trajectory:
 def random_glimpses(job: Exploration) -> Tree:
     """Chance picks every glimpse, among the known objects or else anywhere, and the teacher only answers."""
 
-    def opening() -> Trajectory:
+    def draw() -> Trajectory:
         state = job.start
         for frame in sorted(job.rng.choices(range(len(state.overview.indices)), k=state.rules.max_glimpses)):
             left, top = job.rng.uniform(0, 0.5), job.rng.uniform(0, 0.5)
             box = job.rng.choice((job.objects and job.objects[frame]) or [Box(left, top, left + 0.5, top + 0.5)])
             state = state.step(Turn(Glimpse(frame, (box,), (UNNAMED,))))
         return state
+
+    def opening() -> Trajectory:
+        return next(filter(job.goes_on, (draw() for _ in range(REDRAWS))), None) or draw()
 
     return sampling(job, opening)
 
