@@ -141,3 +141,22 @@ def test_the_vote(task):
         "fault": "x",
         "reply": "",
     }
+
+
+def test_find_tasks_vote_by_overlap(task):
+    find = replace(task, choices=(), kind="find")
+
+    def finder(frame, *boxes):
+        return play(find, look(frame, *boxes), Answer(", ".join("12"[: len(boxes)])))
+
+    eight = [finder(1, Box(column / 8, 0, (column + 1) / 8, 1)) for column in range(8)]
+    nothing = play(find, Answer("none"))
+    assert vote(eight).votes == 1
+    winner = vote([*eight[:3], finder(1, CUP), finder(1, Box(0, 0, 0.5, 0.45)), finder(2, CUP)])
+    assert (winner.votes, winner.targets[0]["box"]) == (3, list(CUP))
+    assert vote([finder(1, CUP), finder(1, CUP, CUP), finder(1, CUP, HAND), finder(1, HAND, CUP)]).votes == 2
+    assert vote([*eight[:5], nothing, nothing]).to_dict()["answer"] == "none"
+    moving = [finder(frame, Box(frame / 4, 0, (frame + 1) / 4, 1)) for frame in range(4)]
+    assert vote([nothing, nothing, *moving]).targets
+    other = play(find, replace(look(2, CUP), labels=("dog",)), Answer("1"))
+    assert vote([finder(1, CUP), other]).votes == 1

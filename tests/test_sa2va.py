@@ -4,19 +4,25 @@ import json
 import random
 import shutil
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import RULES, play
+from hypothesis import given
+from hypothesis import strategies as st
 from mock_teacher import completion
 from PIL import Image
 
-from cog.datasets.questions import DIRECTIONS, QUARTERS
-from cog.datasets.samples_file import read_samples
-from cog.episode.rewards import views
-from cog.episode.samples import Task
+from cog.datasets.questions import DIRECTIONS, QUARTERS, drafts_by_rule
+from cog.datasets.samples_file import read_samples, write_samples
+from cog.datasets.vos.sa2va import read_sa2va
+from cog.episode.samples import Sample, Task, Track
 from cog.errors import UserError
+from cog.pipeline.teachers import ObjectFinder
 from cog.policies.detector import TransformersDetector, phrases_for
-from cog.settings import Detection
+from cog.policies.remote.teacher import EndpointTeacher
+from cog.settings import Detection, Recipe
 from cog.video.boxes import Box
 from cog.video.masks import decode_rle, encode_rle, object_boxes, read_label_map, rle_box
 
@@ -97,7 +103,85 @@ def mix(tmp_path_factory):
 
 def test_the_mix_is_split_by_video(mix, prepared):
     train, val = ({s.task.video for s in prepared("sa2va", mix, "--split", split)[1]} for split in ("train", "val"))
-    assert (len(train), len(val), train & val) == (135, 15, set())
+    assert (len(train | val), train & val) == (150, set()) and 8 <= len(val) <= 22
+
+
+def write_mix(root, videos):
+    """Each video is a set's name, its own name, and the bytes of its one frame."""
+    for part in ("rvos", "davis17"):
+        listed = {name: {"expressions": {}, "frames": ["0"]} for own, name, _ in videos if own == part}
+        (folder := root / part / "meta_expressions/train").mkdir(parents=True)
+        (folder / "meta_expressions.json").write_text(json.dumps({"videos": listed}))
+    for part, name, content in videos:
+        (folder := root / part / "train/JPEGImages" / name).mkdir(parents=True)
+        (folder / "0.jpg").write_text(content)
+    train, val = ({clip.name for clip in read_sa2va(root, split, 0.3)} for split in ("train", "val"))
+    assert len(train) + len(val) == len(train | val) == len(videos)
+    return val
+
+
+def test_one_video_stays_on_one_side_whatever_its_name_and_whatever_else_is_there(tmp_path):
+    videos = [("rvos", f"v{number}", f"film {number}") for number in range(40)]
+    held = write_mix(tmp_path / "first", videos)
+    assert 5 <= len(held) <= 20
+    assert write_mix(tmp_path / "fewer", videos[15:]) == {name for name in held if int(name[6:]) >= 15}
+    renamed = [("davis17", f"copy_of_{name}", content) for _, name, content in videos]
+    copies = {name.replace("rvos_", "davis17_copy_of_") for name in held}
+    assert write_mix(tmp_path / "copies", videos + renamed) == held | copies
+    encoded_anew = [("davis17", name, f"{content} again") for _, name, content in videos]
+    sides = Counter(name.partition("_")[2] for name in write_mix(tmp_path / "anew", videos + encoded_anew))
+    assert set(sides.values()) == {2}
+
+
+@st.composite
+def tracks(draw):
+    first, last = sorted(draw(st.tuples(st.integers(0, 30), st.integers(0, 30))))
+    top, speed = draw(st.integers(0, 8)) / 10, draw(st.sampled_from([0, 0.02]))
+    boxes = tuple((at / 10, Box(at * speed, top, at * speed + 0.2, top + 0.2)) for at in range(first, last + 1))
+    return Track("thing", ((first / 10, last / 10),), boxes)
+
+
+def first_dialogue(sample):
+    objects = ObjectFinder(Recipe(**RULES.model_dump())).objects(sample)
+    return EndpointTeacher(None, objects).dialogue(play(sample.task))
+
+
+@given(st.lists(tracks(), min_size=1, max_size=4), st.lists(tracks(), max_size=3))
+def test_the_teacher_is_shown_the_same_whatever_a_questions_labels(task, objects, others):
+    task, named = replace(task, choices=QUARTERS), dict(enumerate(objects))
+    labels = [("", objects, others), ("", others, objects), ("", objects, ())]
+    for draft in drafts_by_rule(named, 3.0):
+        [(key, parts)] = draft.evidence.items()
+        labels.append((draft.answer, parts, [track for other, track in named.items() if other != key]))
+    unlabelled = first_dialogue(Sample(task, QUARTERS[0], source="sa2va"))
+    for answer, evidence, distractors in labels:
+        sample = Sample(task, answer, tuple(evidence), tuple(distractors), source="sa2va", written_by="rule")
+        assert first_dialogue(sample) == first_dialogue(replace(sample, written_by=None)) == unlabelled
+
+
+@given(st.lists(tracks(), max_size=4), st.randoms(use_true_random=False))
+def test_the_teacher_is_shown_the_same_whichever_objects_are_the_targets(task, objects, rng):
+    find, shown = replace(task, choices=(), kind="find"), []
+    for count in range(len(objects) + 1):
+        rng.shuffle(objects)
+        shown.append(first_dialogue(Sample(find, "it", tuple(objects[:count]), tuple(objects[count:]), source="sa2va")))
+    assert shown == shown[:1] * len(shown)
+
+
+def test_the_first_request_does_not_say_when_an_object_is_last_seen(task, server, glimpse, tmp_path):
+    task = replace(task, question='When is "the cup" last seen?', choices=QUARTERS)
+    hand = Track("hand", ((0, 3),), ((0, Box(0.5, 0.5, 1, 1)),))
+    server.reply, sent = lambda *_: completion("Answer: A"), set()
+    for number, answer in enumerate(QUARTERS):
+        start = 0.75 * number
+        cup = Track("the cup", ((start, start + 0.75),), ((start, Box(0, 0, 0.4, 0.4)),))
+        sample = Sample(task, answer, (cup,), (hand,) if number else (), "exit", source="sa2va", written_by="rule")
+        write_samples(path := tmp_path / f"{number}.jsonl", [sample])
+        server.requests.clear()
+        words = ["--samples", path, "--eval_samples", path, "--output_dir", tmp_path / str(number), "--num_frames", 2]
+        glimpse("search", *words, *server.words, "--search.max_calls", 1)
+        sent.add(json.dumps(server.requests[0]))
+    assert len(sent) == 1
 
 
 def test_questions_by_rule_are_true_show_their_evidence_and_need_the_video(mix, prepared):
@@ -115,7 +199,7 @@ def test_questions_by_rule_are_true_show_their_evidence_and_need_the_video(mix, 
             truth = quarters.get(sample.category) or DIRECTIONS[np.argmax(shifts)]
         assert sample.answer == truth and sample.written_by == "rule"
         assert sample.category == "motion" or "later" not in f"{sample.task.question} {sample.task.choices}"
-    shown = [all(views(sample.evidence, np.linspace(0, end, 16))) for sample in questions]
+    shown = [all(any(map(part.box_at, np.linspace(0, end, 16))) for part in s.evidence) for s in questions]
     assert np.mean(shown) > 0.9 and all(result["dropped"].values())
 
     for rule in ("entry", "exit", "motion"):

@@ -111,7 +111,7 @@ def test_the_harvest_is_the_best_distinct_right_paths(task):
     sample = Sample(task, "7", EVIDENCE[1:])
     harvest = search_sample(sample, Fixed(), recipe(rollouts=60, candidates=4, exploration=5, top_k=2, max_calls=12))
     assert [(path.actions, score.total) for path, score in harvest.paths] == [((look(1, CUP), Answer("C")), 1.5)]
-    assert harvest.calls == 8 and harvest.rejected == {"refusal": 1, "no such frame": 1} and harvest.grounded
+    assert harvest.calls == 12 and harvest.rejected == {"refusal": 1, "no such frame": 2} and harvest.grounded
     assert not any(node.state.fault for node in harvest.tree.walk())
 
 
@@ -168,9 +168,27 @@ def test_random_glimpses_choose_among_the_known_objects(task):
     assert {seen.box for node in harvest.tree.walk() for seen in node.state.sightings} == {CUP, HAND}
 
 
-def test_at_equal_calls_search_solves_more_than_greedy_and_than_sampling(tmp_path):
-    solved = {name: row["grounded"] for name, row in solve_all(tmp_path, 150, error_rate=0.6, calls=40).items()}
-    assert solved["mcts"] > max(solved["greedy"], solved["sampling"]) + 5
+@pytest.mark.parametrize("strategy", ["mcts", "sampling", "greedy", "random"])
+def test_no_strategy_pays_to_go_on_with_a_path_that_the_labels_rule_out(task, strategy):
+    asked = []
+
+    class Watched(ScriptedTeacher):
+        def act(self, trajectories):
+            asked.extend(trajectories.values())
+            return super().act(trajectories)
+
+    sample = Sample(task, "7", EVIDENCE)
+    for seed in range(10):
+        search_sample(sample, Watched(sample, 0.6, seed), recipe(strategy=strategy), [[CUP, HAND]] * 4)
+    past_the_cup = [state for state in asked if state.earliest_frame > 1]
+    assert past_the_cup and all(look(1, CUP) in state.glimpses for state in past_the_cup)
+
+
+def test_the_comparison_gives_all_strategies_the_labels_or_none(tmp_path):
+    told, untold = (solve_all(tmp_path, 20, error_rate=0.6, calls=40, is_labelled=each) for each in (True, False))
+    for name in ("mcts", "sampling", "greedy", "random"):
+        assert told[name]["lucky"] == 0 and told[name]["solved"] > untold[name]["solved"]
+    assert untold["sampling"]["lucky"] > 0 and told["cot"]["solved"] == untold["cot"]["solved"] == 0
 
 
 def test_a_local_teacher_gives_the_trainers_logprobs_and_reads_its_prompt_once(model, task, monkeypatch):

@@ -38,7 +38,7 @@ class Exploration:
         return self.proposals.expand(state, self.settings.candidates) if self.goes_on(state) else []
 
     def is_enough(self, tree: Tree) -> bool:
-        return len(self.verifier.accepted(tree)) >= self.settings.top_k
+        return self.proposals.is_spent or len(self.verifier.accepted(tree)) >= self.settings.top_k
 
 
 def mcts(job: Exploration) -> Tree:

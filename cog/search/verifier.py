@@ -3,20 +3,20 @@
 import re
 from dataclasses import dataclass
 
+from cog.episode.actions import Glimpse
 from cog.episode.answers import normalise
 from cog.episode.rewards import coverage, locate, overlaps, reward
 from cog.episode.samples import MATCH_IOU, Sample
 from cog.episode.trajectory import Sighting, Trajectory
 from cog.policies.scripted import WHOLE_FRAME, without_article
-from cog.search.proposals import action_key
 from cog.search.puct import Node
 from cog.settings import Recipe
 
 Tree = Node[Trajectory]
 
 UNNAMED = "object"
-SURE = 0.75
-"""A teacher that never looks knows the answer, and is not guessing, if this share of its answers are right."""
+SURE = 0.65
+"""Without evidence labels, the teacher is not guessing if this share of its answers after the same looks are right."""
 _ADMITS_GUESS = re.compile(
     r"\b(?:I(?:['\u2019](?:ll|m|d)| am| will| must| have to| can only| just)+|best|random|wild|just a) guess",
     re.IGNORECASE,
@@ -58,23 +58,23 @@ class Verifier:
 
     def accepted(self, tree: Tree) -> list[Trajectory]:
         """The distinct paths that may be taught. A proposed answer is paid for, so it counts even if never visited."""
-        distinct: dict[object, Trajectory] = {}
-        for end in (node.state for node in tree.walk()):
-            if end.done and self.is_viable(end):
-                distinct.setdefault((tuple(end.glimpses), action_key(end)), end)
-        return list(distinct.values())
+        paths = []
+        for looks, answers in _answers_by_looks(tree).items():
+            is_guessing = looks and not self.sample.evidence and not self._is_sure(answers)
+            if not is_guessing:
+                paths += [node.state for node in answers if self.is_viable(node.state)][:1]
+        return paths
 
     def known_at_sight(self, tree: Tree) -> list[Trajectory]:
-        """The answer without a look, where nothing says that one was needed: no label, and no turn of the teacher's."""
-        if (
-            self.sample.evidence
-            or not tree.state.rules.max_glimpses
-            or any(node.state.glimpses for node in tree.children)
-        ):
+        """The answer without a look, where neither a label nor a turn of the teacher's says that one was needed."""
+        needs_look = self.sample.evidence or any(node.state.glimpses for node in tree.children)
+        if needs_look or not tree.state.rules.max_glimpses or not self._is_sure(tree.children):
             return []
-        right = [node for node in tree.children if self._is_right(node.state)]
-        is_sure = right and sum(node.prior for node in right) >= SURE * sum(node.prior for node in tree.children)
-        return [right[0].state] if is_sure else []
+        return [node.state for node in tree.children if self._is_right(node.state)][:1]
+
+    def _is_sure(self, answers: list[Tree]) -> bool:
+        right = sum(node.prior for node in answers if self._is_right(node.state))
+        return right >= SURE * sum(node.prior for node in answers)
 
     def _is_right(self, end: Trajectory) -> bool:
         """And not by its own account a guess."""
@@ -91,6 +91,14 @@ class Verifier:
         if name == UNNAMED or not namesakes:
             return False
         return bool(overlaps([sighting], locate(namesakes, state.overview)).max() < MATCH_IOU)
+
+
+def _answers_by_looks(tree: Tree) -> dict[tuple[Glimpse, ...], list[Tree]]:
+    answers: dict[tuple[Glimpse, ...], list[Tree]] = {}
+    for node in tree.walk():
+        if node.state.done:
+            answers.setdefault(tuple(node.state.glimpses), []).append(node)
+    return answers
 
 
 def _name(label: str) -> str:
