@@ -1,10 +1,15 @@
 import json
 import random
 from collections import Counter
+from dataclasses import replace
+from itertools import product
 
 import datasets
 import numpy as np
+import pyarrow.csv
+import pyarrow.parquet
 import pytest
+from helpers import grey_frames, write_video
 from PIL import Image
 
 from cog.datasets.qa.nextqa import read_nextqa
@@ -12,9 +17,10 @@ from cog.datasets.samples_file import read_samples, write_samples
 from cog.datasets.synthetic import draw_world, invent_film
 from cog.episode.samples import Track
 from cog.errors import UserError
+from cog.files import write_json
 from cog.settings import World
 from cog.video.boxes import Box
-from cog.video.masks import object_boxes, read_label_map
+from cog.video.masks import encode_rle, object_boxes, read_label_map
 
 LINE = {"video": "a.mp4", "question": "What colour?", "choices": ["red", "blue"], "answer": "blue"}
 HEADER = "video,frame_count,width,height,question,answer,qid,type,a0,a1,a2,a3,a4"
@@ -201,3 +207,70 @@ def test_a_line_past_the_limit_and_an_address_are_refused(tmp_path):
         read(tmp_path, " " * 20_000_001)
     with pytest.raises(UserError, match="must be a local path"):
         read(tmp_path, json.dumps(LINE | {"video": "http://127.0.0.1/a.mp4"}))
+
+
+def test_nextqa_from_parquet_equals_its_csv(tmp_path):
+    [expected] = nextqa(tmp_path, f"{HEADER}\n{ROW}")
+    (tmp_path / "MC").mkdir()
+    pyarrow.parquet.write_table(pyarrow.csv.read_csv(tmp_path / "val.csv"), tmp_path / "MC/test-0.parquet")
+    task = replace(expected.task, video=tmp_path / "NExTVideo/12.mp4")
+    assert list(read_nextqa(tmp_path, "test")) == [replace(expected, task=task)]
+
+
+def test_the_real_nextqa_survives_a_table(real_data, glimpse, tmp_path):
+    for name in ("val.jsonl", "val.csv"):
+        glimpse("prepare", "nextqa", real_data / "nextqa", "--output", tmp_path / name)
+    assert (tmp_path / "val.csv").read_text("utf-8-sig").startswith('"id","video"')
+    assert read_samples(tmp_path / "val.csv") == read_samples(tmp_path / "val.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "cause"),
+    [("sa2va", "x.csv", "have evidence"), ("mevis", "x.xlsx", "have evidence"), ("nextqa", "x.txt", "not written as")],
+)
+def test_an_output_that_cannot_hold_the_samples_is_refused_before_any_is_read(refusal, tmp_path, name, output, cause):
+    assert cause in refusal("prepare", name, tmp_path / "nowhere", "--output", tmp_path / "new" / output)
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("folder", ["videos", "videos_cropped"])
+def test_video_holmes_in_either_layout(glimpse, tmp_path, folder):
+    item = {"video ID": "v", "Question ID": 1, "Question Type": "SR", "Question": "Who?", "Answer": "B"}
+    write_json(tmp_path / "test_Video-Holmes.json", [item | {"Options": {"A": "me", "B": "you"}}])
+    for made in ("videos", folder):
+        (tmp_path / made).mkdir(exist_ok=True)
+    (tmp_path / folder / "v.mp4").touch()
+    assert glimpse("prepare", "video_holmes", tmp_path, "--output", tmp_path / "s.jsonl")["missing_videos"] == 0
+    assert read_samples(tmp_path / "s.jsonl")[0].task.video == tmp_path / folder / "v.mp4"
+
+
+@pytest.mark.parametrize("folder", ["sav_000/sav_train/sav_000", "sav_train/sav_000"])
+def test_ref_sav_in_either_layout_and_half_downloaded(glimpse, refusal, tmp_path, folder):
+    listed, objects = "sav_000/sav_train/sav_000", {"0": {"formated": "a wall"}}
+    videos = {
+        name: {"video_path": f"{listed}/{name}.mp4", "anno_path": f"{listed}/{name}.json", "objects": objects}
+        for name in ("here", "gone")
+    }
+    write_json(tmp_path / "Ref-SAV.json", videos)
+    write_json(tmp_path / "sam_v_full" / folder / "here.json", {"masklet": [[encode_rle(np.ones((4, 4), bool))]]})
+    video = write_video(tmp_path / "sam_v_full" / folder / "here.mp4", grey_frames(2))
+    words = ["prepare", "sa2va", tmp_path, "--split", "all", "--output", tmp_path / "s.jsonl"]
+    assert f"sam_v_full/{folder}/gone.json is missing; --skip_missing" in refusal(*words)
+    result = glimpse(*words, "--skip_missing")
+    assert (result["count"], result["skipped"], result["missing_videos"]) == (1, 1, 0)
+    assert [sample.task.video for sample in read_samples(tmp_path / "s.jsonl")] == [video]
+
+
+@pytest.mark.parametrize("lost", ["Annotations/b/1.png", "Annotations/b", "JPEGImages/b/1.png"])
+def test_skip_missing_covers_masks_and_frames(glimpse, refusal, tmp_path, lost):
+    video = {"expressions": {"0": {"exp": "a wall", "obj_id": 1}}, "frames": ["0", "1"]}
+    write_json(tmp_path / "meta_expressions/valid/meta_expressions.json", {"videos": {"a": video, "b": video}})
+    for parts in product(["Annotations", "JPEGImages"], "ab", ["0.png", "1.png"]):
+        if not "/".join(parts).startswith(lost):
+            (path := tmp_path.joinpath("valid", *parts)).parent.mkdir(parents=True, exist_ok=True)
+            Image.new("L", (8, 8), 255).save(path)
+    (tmp_path / "ids.txt").write_text("a_0\nb_0")
+    words = ["prepare", "ref_davis", tmp_path, "--output", tmp_path / "s.jsonl"]
+    assert "is missing; --skip_missing leaves out the samples of b" in refusal(*words)
+    assert glimpse(*words, "--skip_missing", "--ids", tmp_path / "ids.txt")["skipped"] == 1
+    assert [sample.task.id for sample in read_samples(tmp_path / "s.jsonl")] == ["a_0"]

@@ -69,6 +69,10 @@ def long_question(path):
             lambda at: ["search", "--samples", long_question(at / "a.jsonl")],
             "line 1: the question and its choices have",
         ),
+        (
+            lambda at: ["eval", "--model", "a/b", "--samples", at / "a.jsonl", "--ids", endless_line(at / "ids.txt")],
+            "ids.txt is past the limit of 50,000,000 bytes",
+        ),
         (lambda at: ["frames", huge_picture(at / "stills")], "0.png is 9000x9000, past the limit"),
         (lambda at: ["frames", huge_video(at / "a.gif")], "a.gif is 16000x16000, past the limit"),
         (lambda at: ["frames", at, "--num_frames", 10**9], "num_frames: Input should be less than or equal to 512"),
@@ -76,7 +80,7 @@ def long_question(path):
         (lambda at: ["run", "--max_boxes", 10**6], "max_boxes: Input should be less than or equal to 32"),
         (lambda at: ["run", "--max_turn_tokens", 10**9], "max_turn_tokens: Input should be less than or equal to 8192"),
     ],
-    ids=["line", "row", "recipe", "question", "picture", "video", "frames", "frame size", "boxes", "turn"],
+    ids=["line", "row", "recipe", "question", "ids", "picture", "video", "frames", "frame size", "boxes", "turn"],
 )
 def test_past_a_limit(words, cause, tmp_path):
     command = [sys.executable, "-c", CAPPED, *map(str, words(tmp_path)), "--output_dir", tmp_path / "out"]

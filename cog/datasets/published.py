@@ -1,13 +1,20 @@
 """What the readers of published data sets share."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from cog.datasets.tables import BINARY_SUFFIXES, read_table
+from cog.datasets.tables.cells import as_text
+from cog.episode.samples import LETTERS
 from cog.errors import UserError, some_of
 from cog.files import read_json, read_text
+
+MAX_IDS_BYTES = 50_000_000
+CLOCK = r"[0-9]{1,6}(?::[0-5][0-9]){1,2}(?:\.[0-9]+)?"
 
 
 class Published(BaseModel):
@@ -34,12 +41,38 @@ def find_file(root: Path, *names: str) -> Path:
     return found
 
 
+def first_existing(*places: Path) -> Path:
+    """Where a file is, among the places that editions of a set keep it in; or else the last of them."""
+    return next((place for place in places if place.exists()), places[-1])
+
+
+def in_letter_order(options: Mapping[str, str]) -> tuple[str, ...]:
+    lettered = {str(letter).strip().upper(): text for letter, text in options.items()}
+    if sorted(lettered) != list(LETTERS[: len(options)]):
+        raise UserError(f"the options are lettered {some_of(list(options), 8)}, and not from A on")
+    return tuple(lettered[letter] for letter in sorted(lettered))
+
+
+def clock_seconds(time: Any) -> Any:
+    """`1:23` and `0:01:23` are 83 seconds. Any other value stays as it is."""
+    if not isinstance(time, str) or not re.fullmatch(CLOCK, time.strip()):
+        return time
+    return round(sum(float(part) * 60**place for place, part in enumerate(reversed(time.split(":")))), 6)
+
+
 def read_ids(path: Path) -> list[str]:
-    """One id a line, or a JSON list. A column saved from a spreadsheet may keep its heading."""
-    text = read_text(path)
-    lines = map(str, read_json(path)) if text.lstrip().startswith("[") else text.splitlines()
-    ids = [name for line in lines if (name := line.strip(' \t",;'))]
-    ids = ids[1:] if ids and ids[0].lower() in ("id", "ids", "qid") else ids
+    """One id a line, a JSON list, or the `id` column of a table. A lone column may keep its heading."""
+    is_binary = path.suffix.lower() in BINARY_SUFFIXES
+    text = "" if is_binary else read_text(path, MAX_IDS_BYTES)
+    lines: Iterable[str]
+    if text.lstrip().startswith("["):
+        lines = map(as_text, read_json(path))
+    elif is_binary or re.search(r'(?im)^(?:[^\n]*[,;\t|])? *"?id"? *(?:[,;\t|]|$)', text[:2000]):
+        lines = (row["id"] for _, row in read_table(path, {"id"}))
+    else:
+        lines = text.splitlines()
+    ids = [name for line in lines if (name := line.strip().strip(' \t",;'))]
+    ids = ids[1:] if ids and ids[0].lower() in ("ids", "qid") else ids
     if not ids:
         raise UserError(f"{path} lists no ids")
     return ids

@@ -1,27 +1,34 @@
-"""The samples file: JSON Lines or a table, which a person can write by hand. docs/files.md describes it."""
+"""The samples file: JSON or a table, which a person can write by hand. docs/files.md describes it."""
 
-import logging
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from difflib import get_close_matches
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from cog.datasets.tables import TABLE_SUFFIXES, read_table
+from cog.datasets.columns import Columns
+from cog.datasets.published import clock_seconds
+from cog.datasets.samples_table import FITS_ALL, SPREADSHEET_SUFFIXES, unescape, write_spreadsheet
+from cog.datasets.tables import BINARY_SUFFIXES, read_rows, row_unit
+from cog.datasets.tables.cells import as_text, column_name, named
+from cog.datasets.tables.parquet import write_parquet
 from cog.episode.answers import NO_TARGET, normalise, parse_choice
 from cog.episode.samples import LETTERS, UNLABELLED, Kind, Sample, Task, Track
-from cog.errors import UserError, located, validated
-from cog.files import read_json_lines, write_json_lines
+from cog.errors import UserError, located, some_of, validated
+from cog.files import atomically, read_json, read_json_lines, read_lines, write_json_lines
 from cog.plugins import load_plugin
 from cog.video.boxes import Box
 
-log = logging.getLogger(__name__)
+REQUIRED = {"video", "question", "answer"}
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", "")
+WRITTEN_SUFFIXES = (*JSON_LINES_SUFFIXES, ".json", ".parquet", *SPREADSHEET_SUFFIXES)
 
-_CHOICE_COLUMN = re.compile(r"(?:choice|option)(?!s)[ _]?([a-z]|[0-9]{1,2})|([a-z])")
+_Text = Annotated[str, BeforeValidator(lambda value: as_text(value) if isinstance(value, bool) else value)]
+_Seconds = Annotated[float, BeforeValidator(clock_seconds)]
 
 
 class _Record(BaseModel):
@@ -32,8 +39,8 @@ class _Record(BaseModel):
 
 class _TrackRecord(_Record):
     label: str | None = None
-    spans: list[tuple[float, float]] | None = None
-    boxes: list[tuple[float, float, float, float, float]] | None = None
+    spans: list[tuple[_Seconds, _Seconds]] | None = None
+    boxes: list[tuple[_Seconds, float, float, float, float]] | None = None
 
 
 class _SampleRecord(_Record):
@@ -42,10 +49,10 @@ class _SampleRecord(_Record):
     fps: float | None = Field(None, gt=0)
     kind: Annotated[Kind | None, BeforeValidator(lambda kind: kind and str(kind).strip().lower())] = None
     question: str
-    choices: list[str] | None = None
-    answer: str = Field(min_length=1)
-    category: str | None = None
-    tags: list[str] | None = None
+    choices: list[_Text] | None = None
+    answer: _Text = Field(min_length=1)
+    category: _Text | None = None
+    tags: list[_Text] | None = None
     source: str | None = None
     written_by: str | None = None
     evidence: list[_TrackRecord] | None = None
@@ -57,58 +64,103 @@ def read_samples(path: Path) -> list[Sample]:
 
 
 def stream_samples(path: Path, reader: str | None = None) -> Iterator[Sample]:
-    """From JSON Lines, a table, or whatever a user's own `reader` reads."""
-    records: Iterable[tuple[int, Any]]
-    if reader:
-        unit, records = "sample", enumerate(load_plugin("reader", reader)(path), 1)
-    else:
-        unit, records = "line", _table_records(path) if path.suffix.lower() in TABLE_SUFFIXES else read_json_lines(path)
+    """From JSON, a table, or whatever a user's own `reader` reads."""
+    unit, records = ("sample", enumerate(load_plugin("reader", reader)(path), 1)) if reader else _records(path)
     folder, place_of = (path if path.is_dir() else path.parent).absolute(), dict[str, int]()
-    for number, fields in records:
-        with located(f"{path}, {unit} {number}"):
-            sample = _parse(fields, folder, default_id=f"{path.stem}_{len(place_of) + 1}")
+    columns = Columns(path, _SampleRecord.model_fields)
+    for number, record in records:
+        with located(where := f"{path}, {unit} {number}"):
+            if not isinstance(record, dict):
+                raise UserError(f"not a dict of a sample's fields, but {record!r:.60}")
+            # pandas writes NaN for a value that is missing.
+            row = named((column_name(str(key)), None if _is_nan(value) else value) for key, value in record.items())
+            sample = _parse(columns.fields(row), folder, default_id=f"{path.stem}_{len(place_of) + 1}")
             if place_of.setdefault(sample.task.id, number) != number:
-                raise UserError(f"the id {sample.task.id} is already on {unit} {place_of[sample.task.id]}")
+                raise UserError(
+                    f"the id {sample.task.id} is already on {unit} {place_of[sample.task.id]}: each needs its own"
+                )
+        columns.watch(row, sample, where)
         yield sample
     if not place_of:
         raise UserError(f"{path} holds no samples")
+    columns.finish()
+
+
+def check_writable(path: Path, has_evidence: bool = False) -> None:
+    """Refuse a file name whose format could not hold the samples."""
+    if (suffix := path.suffix.lower()) not in WRITTEN_SUFFIXES:
+        raise UserError(f"{path}: samples are not written as {suffix}: use {', '.join(filter(None, WRITTEN_SUFFIXES))}")
+    if has_evidence and suffix in SPREADSHEET_SUFFIXES:
+        raise UserError(f"{path}: these samples have evidence, which a table has no columns for: {FITS_ALL}")
 
 
 def write_samples(path: Path, samples: Iterable[Sample]) -> None:
-    write_json_lines(path, (_dump(sample, path.parent.resolve()) for sample in samples))
+    """In the format that the file's name says."""
+    check_writable(path)
+    suffix, folder = path.suffix.lower(), path.parent.resolve()
+
+    def records() -> Iterator[dict[str, Any]]:
+        for sample in samples:
+            check_writable(path, has_evidence=bool(sample.evidence or sample.distractors))
+            yield _dump(sample, folder)
+
+    if suffix in JSON_LINES_SUFFIXES:
+        write_json_lines(path, records())
+        return
+    with atomically(path) as scratch:
+        if suffix == ".json":
+            _write_json_array(scratch, records())
+        elif suffix == ".parquet":
+            write_parquet(scratch, records(), _example_record())
+        else:
+            write_spreadsheet(scratch, records(), list(_SampleRecord.model_fields), suffix)
 
 
-def _table_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Choices stand in columns A, B, ... or `choice 1`, `option 2`, ..., or together in `choices` with | between.
-
-    A column of notes is passed over, with a warning. One whose name is nearly ours is a typo, and is refused later.
-    """
-    notes: set[str] | None = None
-    for line, row in read_table(path, {"video", "question", "answer"}):
-        places = {match[1] or match[2]: name for name in row if (match := _CHOICE_COLUMN.fullmatch(name))}
-        cells = [row.pop(places[place]) for place in sorted(places, key=lambda place: place.zfill(2))]
-        if notes is None:
-            notes = {name for name in row if name and not get_close_matches(name, _SampleRecord.model_fields)}
-            if notes:
-                log.warning("%s: these columns are not used: %s", path, ", ".join(sorted(notes)))
-        row = {name: cell for name, cell in row.items() if name not in notes}
-        while cells and not cells[-1]:  # this question has fewer than others
-            cells.pop()
-        fields: dict[str, Any] = {name: cell for name, cell in row.items() if cell or name in ("question", "answer")}
-        if cells and "choices" in fields:
-            raise UserError(f"{path}, line {line}: choices are given both in one column and in several")
-        for name in {"choices", "tags"} & fields.keys():
-            fields[name] = fields[name].split("|")
-        yield line, fields | ({"choices": cells} if cells else {})
+def _write_json_array(path: Path, records: Iterable[Any]) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.write("[")
+        for index, record in enumerate(records):
+            file.write((",\n" if index else "\n") + json.dumps(record, ensure_ascii=False))
+        file.write("\n]\n")
 
 
-def _parse(fields: Any, folder: Path, default_id: str) -> Sample:
-    if not isinstance(fields, dict):
-        raise UserError(f"not a dict of a sample's fields, but {fields!r:.60}")
-    record = validated(_SampleRecord, {key.strip().lower(): value for key, value in fields.items()})
-    if "://" in record.video:
-        raise UserError("video is an address, and must be a local path: download it first")
-    video = (folder / Path(record.video).expanduser()).resolve()
+def _example_record() -> dict[str, Any]:
+    """Every field, with a value of its type."""
+    tracks = [{"label": "", "spans": [[0.0]], "boxes": [[0.0]]}]
+    typed = {"fps": 0.0, "choices": [""], "tags": [""], "evidence": tracks, "distractors": tracks}
+    return {name: typed.get(name, "") for name in _SampleRecord.model_fields}
+
+
+def _records(path: Path) -> tuple[str, Iterable[tuple[int, Any]]]:
+    """A file's records with their numbers, and what those count. Text is JSON or a table by how it begins."""
+    suffix = path.suffix.lower()
+    if suffix not in BINARY_SUFFIXES:
+        start = next(filter(None, map(str.strip, read_lines(path))), "")
+        if re.match(r"\[\s*(?:[{\]]|$)", start):
+            return "item", enumerate(read_json(path), 1)
+        if re.match(r'\{\s*"', start) or suffix in (".json", ".jsonl", ".ndjson"):
+            return "line", read_json_lines(path)
+
+    def cell(value: Any, name: str) -> Any:
+        return (value if suffix in BINARY_SUFFIXES else unescape(value, name)) or None
+
+    rows = read_rows(path, REQUIRED)
+    return row_unit(path), ((at, {name: cell(value, name) for name, value in row.items()}) for at, row in rows)
+
+
+def _is_nan(value: Any) -> bool:
+    return isinstance(value, float) and not as_text(value)
+
+
+def _parse(fields: dict[str, Any], folder: Path, default_id: str) -> Sample:
+    for name in sorted(REQUIRED - fields.keys(), reverse=True):
+        raise UserError(f"the {name} is empty or missing: every sample needs its own video, question and answer")
+    if str(fields.get("kind", "")).strip().lower() not in ("", "question", "find"):
+        raise UserError(
+            f"kind is question or find, not {fields['kind']!r:.60}: to group scores by it, call it category"
+        )
+    record = validated(_SampleRecord, fields)
+    video = _video_path(record.video, folder)
     choices = tuple(record.choices or ())
     task = Task(record.id or default_id, video, record.question, choices, record.kind or "question", record.fps)
     evidence, distractors = (tuple(map(_parse_track, tracks or [])) for tracks in (record.evidence, record.distractors))
@@ -130,11 +182,32 @@ def _parse(fields: Any, folder: Path, default_id: str) -> Sample:
     return with_choice(sample, resolve_choice(record.answer, choices)) if choices else sample
 
 
+def _video_path(text: str, folder: Path) -> Path:
+    if "://" in text:
+        raise UserError("video is an address, and must be a local path: download it first")
+    try:
+        path = folder / Path(text).expanduser()
+        if "\\" in text and not path.exists():  # written on Windows
+            if PureWindowsPath(text).drive and os.name != "nt":
+                raise UserError(f"the video {text} is a path on Windows: give it relative to the samples file")
+            path = folder / Path(text.replace("\\", "/")).expanduser()
+        return path.resolve()
+    except (OSError, RuntimeError, ValueError) as error:
+        raise UserError(f"the video {text!r:.80} is not a path: {getattr(error, 'strerror', error)}") from error
+
+
 def resolve_choice(answer: str, choices: tuple[str, ...]) -> int:
     """The choice that a label names. Here text wins over a letter, since we write labels as text."""
     index = choices.index(answer) if answer in choices else parse_choice(answer, choices)
+    if index is None and (word := {"true": "yes", "false": "no"}.get(answer.lower())):
+        index = parse_choice(word, choices)
     if index is None:
-        raise UserError(f"the answer {answer!r} is neither the text nor the letter of a choice")
+        is_number = re.fullmatch(r"[0-9]{1,2}(\.0)?", answer)
+        hint = "an index may count from 0 or from 1, so write" if is_number else "write"
+        raise UserError(
+            f"the answer {answer!r:.80} is neither the text nor the letter of a choice: {hint} a letter from A to "
+            f"{LETTERS[len(choices) - 1]}, or one of {some_of([f'{choice!r:.30}' for choice in choices], 6)}"
+        )
     return index
 
 

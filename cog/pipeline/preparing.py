@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from cog.concurrency import ahead
 from cog.datasets import catalogue
 from cog.datasets.published import only
 from cog.datasets.questions import Draft, Examiner, drafts_by_rule, named_tracks
-from cog.datasets.samples_file import write_samples
+from cog.datasets.samples_file import check_writable, write_samples
 from cog.datasets.vos.clips import Clip, find_samples
 from cog.datasets.vos.sa2va import read_sa2va
 from cog.episode.samples import Sample, Track
@@ -33,14 +35,17 @@ def prepare(
     output = output or Path(f"{name}_{split}.jsonl")
     if ask_teacher and (name != catalogue.SA2VA or recipe.teacher.kind != "endpoint"):
         raise UserError("--ask_teacher is for sa2va, with a teacher behind an endpoint")
+    check_writable(output, has_evidence=name not in catalogue.QUESTIONS)
     dropped: Counter[str] = Counter()
+    incomplete: dict[str, Path] = {}
+    whole = partial(_whole_clips, left_out=incomplete if skip_missing else None)
     if name == catalogue.SA2VA:
         journal = recipe.journal_dir or output.parent / "replies"
         samples = _with_questions(
-            read_sa2va(root, split, recipe.holdout), recipe, journal if ask_teacher else None, dropped
+            whole(read_sa2va(root, split, recipe.holdout)), recipe, journal if ask_teacher else None, dropped
         )
     elif name in catalogue.CLIPS:
-        clips = tqdm(catalogue.read_clips(name, root, split), "reading masks", unit="video", delay=2)
+        clips = tqdm(whole(catalogue.read_clips(name, root, split)), "reading masks", unit="video", delay=2)
         samples = (replace(sample, source=name) for clip in clips for sample in find_samples(clip, clip.tracks()))
     else:
         samples = catalogue.read_questions(name, root, split)
@@ -49,8 +54,11 @@ def prepare(
     missing: dict[Path, None] = {}
     ids: set[str] = set()
 
-    def checked(samples: Iterable[Sample]) -> Iterator[Sample]:
+    def checked(samples: Iterable[Sample | str]) -> Iterator[Sample]:
         for sample in samples:
+            if isinstance(sample, str):  # the id of one without masks
+                ids.add(sample)
+                continue
             if sample.task.id in ids:
                 raise UserError(f"{root} lists the sample {sample.task.id} more than once")
             ids.add(sample.task.id)
@@ -62,13 +70,28 @@ def prepare(
         if missing:
             advice = "their samples are left out" if skip_missing else "--skip_missing leaves their samples out"
             log.warning("%d videos are missing (%s); %s", len(missing), some_of(list(missing)), advice)
+        if absent := list(dict.fromkeys(incomplete.values())):
+            log.warning("masks or frames are missing (%s); their samples are left out", some_of(absent))
         if not kinds:
-            raise UserError(f"{root} has no {split} samples" + (" whose video is there" if ids else ""))
+            raise UserError(f"{root} has no {split} samples" + (" whose files are all there" if ids else ""))
 
-    write_samples(output, checked(only(((sample.task.id, sample) for sample in samples), recipe.ids)))
+    # `incomplete` is filled as `samples` is read, and `chain` comes to it after that.
+    listed = ((each if isinstance(each, str) else each.task.id, each) for each in chain(samples, incomplete))
+    write_samples(output, checked(only(listed, recipe.ids)))
     result = {"output": str(output), "count": kinds.total(), "skipped": len(ids) - kinds.total()}
     result |= {"missing_videos": len(missing), "categories": dict(kinds)}
     return result | ({"dropped": dict(dropped)} if dropped else {})
+
+
+def _whole_clips(clips: Iterable[Clip], left_out: dict[str, Path] | None) -> Iterator[Clip]:
+    """Any other clip is refused, unless `left_out` takes its samples' ids, each with a file that it lacks."""
+    for clip in clips:
+        if not (absent := clip.missing_file()):
+            yield clip
+        elif left_out is None:
+            raise UserError(f"{absent} is missing; --skip_missing leaves out the samples of {clip.name} and its like")
+        else:
+            left_out |= dict.fromkeys((query.id for query in clip.queries), absent)
 
 
 def _with_questions(

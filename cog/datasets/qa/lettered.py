@@ -8,17 +8,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from cog.datasets.published import Published, find_file
+from cog.datasets.published import CLOCK, Published, clock_seconds, find_file, first_existing, in_letter_order
 from cog.datasets.samples_file import with_choice
 from cog.episode.answers import parse_choice
-from cog.episode.samples import LETTERS, Sample, Span, Task, Track
+from cog.episode.samples import Sample, Span, Task, Track
 from cog.errors import UserError, located, validated
 from cog.files import read_json, read_json_lines
 
 Item = TypeVar("Item", bound=Published)
 
-_CLOCK = r"(\d+(?::\d\d){1,2})"
-_STEP_SPAN = re.compile(rf"{_CLOCK}\s*->\s*{_CLOCK}")
+_STEP_SPAN = re.compile(rf"({CLOCK})\s*->\s*({CLOCK})")
 
 
 class _HolmesQuestion(Published):
@@ -58,11 +57,14 @@ class _VrVideo(Published):
 
 def read_video_holmes(root: Path, split: str) -> Iterator[Sample]:
     found = find_file(root, f"Benchmark/{split}_Video-Holmes.json", f"{split}_Video-Holmes.json", split)
+    # Its own script says `videos`, and the download unpacks to `videos_cropped`.
+    folders = [found.parent / "videos", found.parent / "videos_cropped"]
+    folders = [folder for folder in folders if folder.is_dir()] or folders[:1]
     for path in sorted(found.glob("*.json")) if found.is_dir() else [found]:
         for where, item in read_items(path, _HolmesQuestion):
-            video = found.parent / "videos" / f"{item.video_id}.mp4"
+            video = first_existing(*(folder / f"{item.video_id}.mp4" for folder in folders))
             with located(where):
-                task = Task(f"{item.video_id}_{item.question_id}", video, item.question, _in_order(item.options))
+                task = Task(f"{item.video_id}_{item.question_id}", video, item.question, in_letter_order(item.options))
                 yield _sample(task, item.answer, item.question_type.upper())
 
 
@@ -81,12 +83,13 @@ def read_vrbench(root: Path, split: str) -> Iterator[Sample]:
         with located(f"{path}, line {line}"):
             video = validated(_VrVideo, fields)
             # Paths begin with the data set's own folder, whatever a user has called it.
-            places = [path.parent / video.video_path, path.parent / video.video_path.removeprefix("VRBench/")]
+            place = first_existing(
+                path.parent / video.video_path, path.parent / video.video_path.removeprefix("VRBench/")
+            )
             for key, item in video.mcq.items():
-                place = places[0] if places[0].exists() else places[1]
-                task = Task(f"{video.video_id}_{key}", place, item.question, _in_order(item.options))
+                task = Task(f"{video.video_id}_{key}", place, item.question, in_letter_order(item.options))
                 steps = _STEP_SPAN.findall(str(item.reasoning_process))
-                spans = dict.fromkeys((_seconds(start), _seconds(end)) for start, end in steps)
+                spans = dict.fromkeys((clock_seconds(start), clock_seconds(end)) for start, end in steps)
                 yield _sample(task, item.answer, item.reasoning_type, list(spans))
 
 
@@ -101,20 +104,9 @@ def read_items(path: Path, model: type[Item]) -> Iterator[tuple[str, Item]]:
         yield where, item
 
 
-def _in_order(options: dict[str, str]) -> tuple[str, ...]:
-    lettered = {letter.strip().upper(): text for letter, text in options.items()}
-    if sorted(lettered) != list(LETTERS[: len(options)]):
-        raise UserError(f"the options are lettered {', '.join(options)}, and not from A on")
-    return tuple(lettered[letter] for letter in sorted(lettered))
-
-
 def _sample(task: Task, letter: str, category: str | None, spans: Sequence[Span] = ()) -> Sample:
     index = parse_choice(letter, task.choices)
     if index is None:
         raise UserError(f"the answer {letter!r} of {task.id} names none of its {len(task.choices)} choices")
     evidence = (Track("evidence", tuple((min(span), max(span)) for span in spans)),) if spans else ()
     return with_choice(Sample(task, "", evidence, category=category), index)
-
-
-def _seconds(clock: str) -> float:
-    return float(sum(int(part) * 60**place for place, part in enumerate(reversed(clock.split(":")))))

@@ -8,7 +8,7 @@ from pydantic import RootModel
 
 from cog.datasets.published import Published
 from cog.datasets.samples_file import with_choice
-from cog.datasets.tables import read_table
+from cog.datasets.tables import read_table, row_unit
 from cog.episode.answers import normalise
 from cog.episode.samples import Sample, Span, Task, Track
 from cog.errors import UserError, located
@@ -27,12 +27,13 @@ class _Grounding(Published):
 
 def read_nextqa(root: Path, split: str) -> Iterator[Sample]:
     shards = sorted(root.glob(f"MC/{split}-*.parquet"))
-    if shards and not (root / f"{split}.csv").exists():  # the Hugging Face edition, whose videos lie flat
-        rows, folders = _parquet_rows(shards), None
-    else:
-        table = root / f"{split}.csv"
-        rows = iter([(f"{table}, line {line}", row) for line, row in read_table(table, COLUMNS)])
-        folders = read_model(root / "map_vid_vidorID.json", RootModel[dict[str, str]]).root
+    table = root / f"{split}.csv"
+    is_flat = bool(shards) and not table.exists()  # the Hugging Face edition, whose videos lie in one folder
+    tables = shards if is_flat else [table]
+    rows = [(f"{path}, {row_unit(path)} {at}", row) for path in tables for at, row in read_table(path, COLUMNS)]
+    if not rows:
+        raise UserError(f"{tables[0]} holds no questions")
+    folders = None if is_flat else read_model(root / "map_vid_vidorID.json", RootModel[dict[str, str]]).root
     for where, row in rows:
         with located(where):
             yield _sample(row, root / "NExTVideo", folders)
@@ -51,21 +52,6 @@ def read_nextgqa(root: Path, split: str) -> Iterator[Sample]:
             raise UserError(f"{path} has no span for question {question} of the video {video}")
 
 
-def _parquet_rows(shards: list[Path]) -> Iterator[tuple[str, dict[str, str]]]:
-    import pyarrow.parquet  # slow to import
-
-    for shard in shards:
-        try:
-            rows = pyarrow.parquet.read_table(shard, columns=["video", *COLUMNS]).to_pylist()
-        except pyarrow.ArrowException as error:
-            raise UserError(f"cannot read {shard}: {error!s:.200}") from error
-        for number, row in enumerate(rows, 1):
-            yield (
-                f"{shard}, row {number}",
-                {key: "" if cell is None else str(cell).strip() for key, cell in row.items()},
-            )
-
-
 def _sample(row: dict[str, str], videos: Path, folders: dict[str, str] | None) -> Sample:
     choices = tuple(row[option] for option in OPTIONS)
     # The editions with a `video` column give the answer's index; the one with `video_id` gives its text.
@@ -74,6 +60,8 @@ def _sample(row: dict[str, str], videos: Path, folders: dict[str, str] | None) -
     else:
         video, answers = row.get("video_id", ""), [normalise(choice) for choice in choices]
     kind = row["type"].upper().replace("TP", "TN")  # the official scorer counts "previous" with "next"
+    if not video or not row["qid"]:
+        raise UserError("the video or the qid is empty or missing")
     if folders is not None and video not in folders:
         raise UserError(f"the video {video!r} is not in map_vid_vidorID.json")
     if normalise(row["answer"]) not in answers:

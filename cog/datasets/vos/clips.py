@@ -55,6 +55,17 @@ class Clip:
             raise UserError(f"{self.video} lacks {len(absent)} of its labelled frames, such as {absent[0]}")
         return [index_of[name] for name in self.frames]
 
+    def missing_file(self) -> Path | None:
+        """A mask that is not there, or a labelled frame that its video's folder lacks: the signs of half a download."""
+        if not self.masks:
+            return None
+        if absent := next((path for path in self.masks.files() if not path.exists()), None):
+            return absent
+        if not self.video.is_dir():
+            return None
+        present = {path.stem for path in self.video.iterdir()}
+        return next((self.video / name for name in self.frames if name not in present), None)
+
     def task(self, name: str, text: str, choices: Sequence[str] = ()) -> Task:
         fps = None if self.video.suffix == ".mp4" else self.fps
         with located(f"sample {name}"):

@@ -1,7 +1,7 @@
 """The three ways in which these sets store a video's masks. Nothing is read until it is asked for."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,9 @@ Boxes = dict[str, dict[int, Box]]
 class Masks(Protocol):
     def boxes(self) -> Boxes: ...
 
+    def files(self) -> Iterable[Path]:
+        """The files and folders that must be there."""
+
     def union(self, objects: Sequence[str], position: int) -> np.ndarray | None:
         """Where any of the objects is. None if that frame is not labelled for them, and so is not scored."""
 
@@ -37,6 +40,9 @@ class LabelMaps:
             for number, box in object_boxes(self.labels(position)).items():
                 boxes[str(number)][position] = box
         return dict(sorted(boxes.items(), key=lambda item: int(item[0])))
+
+    def files(self) -> Iterable[Path]:
+        return (self.folder / f"{name}.png" for name in self.frames)
 
     def union(self, objects: Sequence[str], position: int) -> np.ndarray:
         return np.isin(self.labels(position), [int(number) for number in objects])
@@ -59,6 +65,9 @@ class BinaryFolders:
             if mask is not None and mask.any():
                 boxes[name][position] = object_boxes(mask.view(np.uint8))[1]
         return dict(boxes)
+
+    def files(self) -> Iterable[Path]:
+        return self.folders.values()
 
     def union(self, objects: Sequence[str], position: int) -> np.ndarray | None:
         [folder] = (self.folders[name] for name in objects)
@@ -86,6 +95,9 @@ class RunLengths:
         with located(self.path):
             found = {name: {at: rle and rle_box(rle) for at, rle in enumerate(row)} for name, row in rles.items()}
         return {name: shown for name, row in found.items() if (shown := {at: box for at, box in row.items() if box})}
+
+    def files(self) -> Iterable[Path]:
+        return [self.path]
 
     def union(self, objects: Sequence[str], position: int) -> np.ndarray:
         rles = self.rles

@@ -1,5 +1,6 @@
 """Ref-DAVIS17, Ref-YouTube-VOS, MeViS, ReVOS, ReasonVOS and Ref-SAV, from their files as published."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -9,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import Field, RootModel
 
-from cog.datasets.published import Published, find_file
+from cog.datasets.published import Published, find_file, first_existing
 from cog.datasets.vos.clips import Clip, Query
 from cog.datasets.vos.masks import BinaryFolders, LabelMaps, RunLengths
 from cog.errors import UserError
@@ -135,8 +136,9 @@ def read_reason_vos(root: Path, split: str) -> Iterator[Clip]:
 def read_ref_sav(root: Path, videos: Mapping[str, _SavVideo]) -> Iterator[Clip]:
     """Each video has a mask file of its own, so only those of the given `ref_sav_videos` are read."""
     for name, video in videos.items():
-        path = root / "sam_v_full" / video.anno_path
-        rows = read_model(path, _Masklets).masklet
+        path = _sav_file(root, video.anno_path)
+        # Without its mask file a clip has no labelled frames, and reading its masks names that file.
+        rows = read_model(path, _Masklets).masklet if path.exists() else []
         if len({len(row) for row in rows}) > 1:
             raise UserError(f"{path}: its rows do not all have the same number of objects")
         rles = {str(position): column for position, column in enumerate(zip(*rows, strict=True))}
@@ -145,8 +147,15 @@ def read_ref_sav(root: Path, videos: Mapping[str, _SavVideo]) -> Iterator[Clip]:
         ]
         names = {key: item.short_caps[0] for key, item in video.objects.items() if item.short_caps}
         frames = [f"{position * SAV_STRIDE:05}" for position in range(len(rows))]
-        masks = RunLengths(path, rles.copy)
-        yield Clip(name, root / "sam_v_full" / video.video_path, frames, queries, masks, SAV_FPS, SAV_STRIDE, names)
+        masks = RunLengths(path, rles.copy if rows else partial(read_json, path))
+        yield Clip(name, _sav_file(root, video.video_path), frames, queries, masks, SAV_FPS, SAV_STRIDE, names)
+
+
+def _sav_file(root: Path, name: str) -> Path:
+    """Ref-SAV says `sav_000/sav_train/sav_000/X`, and SA-V's archives unpack to `sav_train/sav_000/X`."""
+    listed = root / "sam_v_full" / name
+    unpacked = root / "sam_v_full" / re.sub(r"(sav_[0-9]+)/(?=sav_train/\1/)", "", name)
+    return first_existing(listed, unpacked) if (root / "sam_v_full/sav_train").is_dir() else listed
 
 
 REF_SAV_FILES = ("sam_v_final_v3.json", "Ref-SAV.json")
