@@ -235,13 +235,14 @@ def test_an_output_that_cannot_hold_the_samples_is_refused_before_any_is_read(re
 
 @pytest.mark.parametrize("folder", ["videos", "videos_cropped"])
 def test_video_holmes_in_either_layout(glimpse, tmp_path, folder):
-    item = {"video ID": "v", "Question ID": 1, "Question Type": "SR", "Question": "Who?", "Answer": "B"}
+    item = {"video ID": "v", "Question ID": 1.0, "Question Type": "SR", "Question": "Who?", "Answer": "B"}
     write_json(tmp_path / "test_Video-Holmes.json", [item | {"Options": {"A": "me", "B": "you"}}])
     for made in ("videos", folder):
         (tmp_path / made).mkdir(exist_ok=True)
     (tmp_path / folder / "v.mp4").touch()
     assert glimpse("prepare", "video_holmes", tmp_path, "--output", tmp_path / "s.jsonl")["missing_videos"] == 0
-    assert read_samples(tmp_path / "s.jsonl")[0].task.video == tmp_path / folder / "v.mp4"
+    [sample] = read_samples(tmp_path / "s.jsonl")
+    assert (sample.task.id, sample.task.video) == ("v_1", tmp_path / folder / "v.mp4")
 
 
 @pytest.mark.parametrize("folder", ["sav_000/sav_train/sav_000", "sav_train/sav_000"])

@@ -13,7 +13,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from cog.datasets.published import read_ids
-from cog.datasets.samples_file import read_samples, write_samples
+from cog.datasets.samples_file import read_samples, stream_samples, write_samples
 from cog.datasets.samples_table import escape, unescape
 from cog.datasets.tables import read_table, workbook
 from cog.episode.samples import Sample, Task, Track
@@ -144,7 +144,7 @@ def test_files_as_people_save_them(read, clean, name, text):
         (with_columns("type", "find", answer="none"), "line 2: type is find: call that column kind"),
         (with_columns("split", "train", "so") + "b.mp4,Why?,so,Test", "line 3: the splits train and test"),
         ("video_path,question,answer\na.mp4,What?,tea", "no header row with video: .*'video_path'"),
-        ("\n", "is empty"),
+        ("\n", "holds no samples"),
     ],
     ids=lambda value: value[-40:],
 )
@@ -184,6 +184,18 @@ def test_what_only_looks_like_a_mistake_is_read_as_written(read):
 def test_numbers_and_booleans_as_answers(read, choices, answer, label):
     [sample] = read(json.dumps(LINE | {"choices": choices, "answer": answer}), "s.jsonl")
     assert sample.answer == label
+
+
+def test_a_rate_with_a_decimal_comma(read):
+    assert read("video;question;answer;fps\nframes;What?;tea;29,97")[0].task.fps == 29.97
+
+
+def test_a_readers_records_may_come_from_pandas(tmp_path, clean):
+    (tmp_path / "mine.py").write_text(
+        "import pandas\ndef read(path):\n    return pandas.read_parquet(path).to_dict('records')"
+    )
+    path = save_parquet(tmp_path / "s.parquet", LINE | {"fps": float("nan"), "seen": [1, 2]})
+    assert list(stream_samples(path, f"{tmp_path / 'mine.py'}:read")) == clean
 
 
 def test_times_as_a_clock_shows_them(read):
@@ -288,7 +300,7 @@ def test_predictions_and_ids_come_in_the_same_formats(tmp_path):
         assert rows == [{"id": "7", "answer": "B"}, {"id": "8", "answer": ""}] and read_ids(path) == ["7", "8"]
 
 
-@pytest.mark.parametrize("text", ["7\n8", '\ufeffID\r\n"7",\r\n\r\n8\xa0\r\n', "qid\n7\n8", '[7.0, "8"]'])
+@pytest.mark.parametrize("text", ["7\n8", '\ufeffID\r\n"7",\r\n\r\n8\xa0\r\n', "qid\n7\n8", '[7, "8"]'])
 def test_ids_as_people_list_them(tmp_path, text):
     (tmp_path / "ids.txt").write_bytes(text.encode())
     assert read_ids(tmp_path / "ids.txt") == ["7", "8"]

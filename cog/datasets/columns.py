@@ -181,14 +181,14 @@ def _unbroken(run: dict[int, str], strays: set[str]) -> list[str]:
 def _choice_by_column(answer: Any, columns: list[str], cells: list[Any]) -> Any:
     """An answer may name its choice's column, as `option 2` does. A bare number may count from 0 or from 1."""
     last = cells[-1]
-    if last in PLACEHOLDERS and last != answer and all(re.search(r"\w", str(cell)) for cell in cells[:1]):
+    if last in PLACEHOLDERS and last != answer and re.search(r"\w", str(cells[0])):  # and not "+" or "-"
         raise UserError(
             f"{columns[len(cells) - 1]}: {last} may stand for an empty cell: empty it, or if it is a choice "
             "list the choices in one column, with | between them"
         )
     if not isinstance(answer, str) or len(answer) < 2 or answer.isdecimal():
         return answer
-    if answer.lower() not in columns[: len(cells)] or answer.lower() in (str(cell).lower() for cell in cells):
+    if answer.lower() not in columns[: min(len(cells), len(LETTERS))] or answer.lower() in (str(cell).lower() for cell in cells):
         return answer
     return f"({LETTERS[columns.index(answer.lower())]})"
 

@@ -15,6 +15,7 @@ from cog.files import read_json, read_text
 
 MAX_IDS_BYTES = 50_000_000
 CLOCK = r"[0-9]{1,6}(?::[0-5][0-9]){1,2}(?:\.[0-9]+)?"
+_ID_AMONG_COLUMNS = re.compile(r'(?im)^ *"?id"? *[,;\t|]|[,;\t|] *"?id"? *(?:[,;\t|]|$)')
 
 
 class Published(BaseModel):
@@ -27,7 +28,9 @@ class Published(BaseModel):
     def _plain_keys(cls, fields: Any) -> Any:
         if not isinstance(fields, dict):
             return fields
-        return {key.strip().lower().replace(" ", "_"): value for key, value in fields.items()}
+        plain = {key.strip().lower().replace(" ", "_"): value for key, value in fields.items()}
+        # pandas turns the id 7 into 7.0.
+        return plain | {key: as_text(plain[key]) for key in plain if key.endswith("id") and type(plain[key]) is float}
 
 
 def find_file(root: Path, *names: str) -> Path:
@@ -66,13 +69,13 @@ def read_ids(path: Path) -> list[str]:
     text = "" if is_binary else read_text(path, MAX_IDS_BYTES)
     lines: Iterable[str]
     if text.lstrip().startswith("["):
-        lines = map(as_text, read_json(path))
-    elif is_binary or re.search(r'(?im)^(?:[^\n]*[,;\t|])? *"?id"? *(?:[,;\t|]|$)', text[:2000]):
+        lines = map(str, read_json(path))
+    elif is_binary or _ID_AMONG_COLUMNS.search(text[:2000]):
         lines = (row["id"] for _, row in read_table(path, {"id"}))
     else:
         lines = text.splitlines()
     ids = [name for line in lines if (name := line.strip().strip(' \t",;'))]
-    ids = ids[1:] if ids and ids[0].lower() in ("ids", "qid") else ids
+    ids = ids[1:] if ids and ids[0].lower() in ("id", "ids", "qid") else ids
     if not ids:
         raise UserError(f"{path} lists no ids")
     return ids

@@ -1,6 +1,7 @@
 """The samples file: JSON or a table, which a person can write by hand. docs/files.md describes it."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -19,16 +20,23 @@ from cog.datasets.tables.parquet import write_parquet
 from cog.episode.answers import NO_TARGET, normalise, parse_choice
 from cog.episode.samples import LETTERS, UNLABELLED, Kind, Sample, Task, Track
 from cog.errors import UserError, located, some_of, validated
-from cog.files import atomically, read_json, read_json_lines, read_lines, write_json_lines
+from cog.files import atomically, read_json, read_json_lines, read_start, write_json_lines
 from cog.plugins import load_plugin
 from cog.video.boxes import Box
 
 REQUIRED = {"video", "question", "answer"}
+MAX_ARRAY_BYTES = 500_000_000
+"""A JSON array is read whole."""
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", "")
 WRITTEN_SUFFIXES = (*JSON_LINES_SUFFIXES, ".json", ".parquet", *SPREADSHEET_SUFFIXES)
 
 _Text = Annotated[str, BeforeValidator(lambda value: as_text(value) if isinstance(value, bool) else value)]
 _Seconds = Annotated[float, BeforeValidator(clock_seconds)]
+
+
+def _decimal_point(rate: Any) -> Any:
+    """No frame rate has thousands, so `29,97` is not in doubt."""
+    return rate.replace(",", ".") if isinstance(rate, str) else rate
 
 
 class _Record(BaseModel):
@@ -46,7 +54,7 @@ class _TrackRecord(_Record):
 class _SampleRecord(_Record):
     id: str | None = None
     video: str = Field(min_length=1)
-    fps: float | None = Field(None, gt=0)
+    fps: Annotated[float | None, BeforeValidator(_decimal_point)] = Field(None, gt=0)
     kind: Annotated[Kind | None, BeforeValidator(lambda kind: kind and str(kind).strip().lower())] = None
     question: str
     choices: list[_Text] | None = None
@@ -72,8 +80,7 @@ def stream_samples(path: Path, reader: str | None = None) -> Iterator[Sample]:
         with located(where := f"{path}, {unit} {number}"):
             if not isinstance(record, dict):
                 raise UserError(f"not a dict of a sample's fields, but {record!r:.60}")
-            # pandas writes NaN for a value that is missing.
-            row = named((column_name(str(key)), None if _is_nan(value) else value) for key, value in record.items())
+            row = named((column_name(str(key)), _plain(value)) for key, value in record.items())
             sample = _parse(columns.fields(row), folder, default_id=f"{path.stem}_{len(place_of) + 1}")
             if place_of.setdefault(sample.task.id, number) != number:
                 raise UserError(
@@ -135,10 +142,12 @@ def _records(path: Path) -> tuple[str, Iterable[tuple[int, Any]]]:
     """A file's records with their numbers, and what those count. Text is JSON or a table by how it begins."""
     suffix = path.suffix.lower()
     if suffix not in BINARY_SUFFIXES:
-        start = next(filter(None, map(str.strip, read_lines(path))), "")
-        if re.match(r"\[\s*(?:[{\]]|$)", start):
+        start = read_start(path).lstrip() if path.is_file() else ""  # a pipe can be read only once
+        if re.match(r"\[\s*[{\]]", start):
+            if path.stat().st_size > MAX_ARRAY_BYTES:
+                raise UserError(f"{path} is past the limit of {MAX_ARRAY_BYTES:,} bytes for an array: use JSON Lines")
             return "item", enumerate(read_json(path), 1)
-        if re.match(r'\{\s*"', start) or suffix in (".json", ".jsonl", ".ndjson"):
+        if re.match(r'\{\s*"', start) or suffix in (".json", ".jsonl", ".ndjson") or not start:
             return "line", read_json_lines(path)
 
     def cell(value: Any, name: str) -> Any:
@@ -148,13 +157,16 @@ def _records(path: Path) -> tuple[str, Iterable[tuple[int, Any]]]:
     return row_unit(path), ((at, {name: cell(value, name) for name, value in row.items()}) for at, row in rows)
 
 
-def _is_nan(value: Any) -> bool:
-    return isinstance(value, float) and not as_text(value)
+def _plain(value: Any) -> Any:
+    """Records that came through pandas have NaN for a missing value, and arrays for lists."""
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _parse(fields: dict[str, Any], folder: Path, default_id: str) -> Sample:
-    for name in sorted(REQUIRED - fields.keys(), reverse=True):
-        raise UserError(f"the {name} is empty or missing: every sample needs its own video, question and answer")
+    if absent := REQUIRED - fields.keys():
+        raise UserError(f"the {max(absent)} is empty or missing: every sample needs its own video, question and answer")
     if str(fields.get("kind", "")).strip().lower() not in ("", "question", "find"):
         raise UserError(
             f"kind is question or find, not {fields['kind']!r:.60}: to group scores by it, call it category"

@@ -66,7 +66,7 @@ def _sample(row: dict[str, str], videos: Path, folders: dict[str, str] | None) -
         raise UserError(f"the video {video!r} is not in map_vid_vidorID.json")
     if normalise(row["answer"]) not in answers:
         raise UserError(f"the answer {row['answer']!r} is none of {', '.join(answers)}")
-    if kind[:1] not in GROUPS or not row["frame_count"].isdecimal():
+    if kind[:1] not in GROUPS or not kind.isalpha() or not row["frame_count"].isdecimal():
         raise UserError(f"{row['type']!r} is no question type, or {row['frame_count']!r} no frame count")
     path = videos / f"{video if folders is None else folders[video]}.mp4"
     tags = (GROUPS[kind[0]], "long" if int(row["frame_count"]) > LONG_FRAMES else "short")

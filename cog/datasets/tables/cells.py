@@ -15,7 +15,8 @@ MAX_TITLE_ROWS = 20
 Row = dict[str, Any]
 """Cells by column. A cell is a text, an `Unreadable`, or in Parquet a list or a dict."""
 
-_RULE = re.compile(r"[-=_:+]*")
+_RULE = re.compile(r"[-=_:+`]*")
+"""A row of these is empty, or a line drawn across the table."""
 
 
 @dataclass(frozen=True)

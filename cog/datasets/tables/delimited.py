@@ -48,7 +48,7 @@ class _Records:
 
     def _is_well_quoted(self) -> bool:
         # Spaces after a closing quote do no harm, though the strict reader refuses them.
-        lines = (re.sub(r'"[^\S\t\n]+', '"', line) if '" ' in line else line for line in self.lines)
+        lines = (re.sub(rf'" +(?={re.escape(self.separator)}|$)', '"', line) for line in self.lines)
         try:
             list(csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True))
         except csv.Error:
