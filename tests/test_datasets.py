@@ -258,8 +258,8 @@ def test_ref_sav_in_either_layout_and_half_downloaded(glimpse, refusal, tmp_path
     words = ["prepare", "sa2va", tmp_path, "--split", "all", "--output", tmp_path / "s.jsonl"]
     assert f"sam_v_full/{folder}/gone.json is missing; --skip_missing" in refusal(*words)
     result = glimpse(*words, "--skip_missing")
-    assert (result["count"], result["skipped"], result["missing_videos"]) == (1, 1, 0)
-    assert [sample.task.video for sample in read_samples(tmp_path / "s.jsonl")] == [video]
+    assert (result["categories"]["find"], result["skipped"], result["missing_videos"]) == (1, 1, 0)
+    assert {sample.task.video for sample in read_samples(tmp_path / "s.jsonl")} == {video}
 
 
 @pytest.mark.parametrize("lost", ["Annotations/b/1.png", "Annotations/b", "JPEGImages/b/1.png"])

@@ -190,12 +190,13 @@ def test_a_rate_with_a_decimal_comma(read):
     assert read("video;question;answer;fps\nframes;What?;tea;29,97")[0].task.fps == 29.97
 
 
-def test_a_readers_records_may_come_from_pandas(tmp_path, clean):
-    (tmp_path / "mine.py").write_text(
+def test_a_readers_records_may_come_from_pandas(tmp_path, clean, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "by_pandas.py").write_text(
         "import pandas\ndef read(path):\n    return pandas.read_parquet(path).to_dict('records')"
     )
     path = save_parquet(tmp_path / "s.parquet", LINE | {"fps": float("nan"), "seen": [1, 2]})
-    assert list(stream_samples(path, f"{tmp_path / 'mine.py'}:read")) == clean
+    assert list(stream_samples(path, "by_pandas:read")) == clean
 
 
 def test_times_as_a_clock_shows_them(read):

@@ -129,14 +129,13 @@ def _layout(names: tuple[str, ...], known: tuple[str, ...]) -> _Layout:
         else:
             choices = _choice_columns(names, is_sure=False)
     notes = [name for name in names if name not in (*fields.values(), *choices)]
-    absent = [
-        field for field in known if field not in fields and len(field) > 2 and not (choices and field == "choices")
-    ]
+    absent = {field for field in known if field not in fields and not (choices and field == "choices")}
     for name in notes:
         if name in _TRACK_KEYS and "evidence" not in fields:
             raise UserError(f'{name} belong in a track, as in "evidence": [{{"{name}": [...]}}]; or rename the column')
-        # A slip of one letter in the name of a field that is not there. `question_id` is no slip.
-        if near := get_close_matches(name, [field for field in absent if abs(len(field) - len(name)) < 2], cutoff=0.8):
+        # A slip of one letter. `question_id` is none, nor is `qid`, nor `answers` beside `answer`.
+        alike = [field for field in known if len(field) > 2 and abs(len(field) - len(name)) <= int(field in absent)]
+        if near := get_close_matches(name, alike, cutoff=0.8):
             raise unknown_key(name, near)
     return _Layout(fields, choices, notes)
 
@@ -188,7 +187,9 @@ def _choice_by_column(answer: Any, columns: list[str], cells: list[Any]) -> Any:
         )
     if not isinstance(answer, str) or len(answer) < 2 or answer.isdecimal():
         return answer
-    if answer.lower() not in columns[: min(len(cells), len(LETTERS))] or answer.lower() in (str(cell).lower() for cell in cells):
+    if answer.lower() not in columns[: min(len(cells), len(LETTERS))] or answer.lower() in (
+        str(cell).lower() for cell in cells
+    ):
         return answer
     return f"({LETTERS[columns.index(answer.lower())]})"
 
