@@ -186,6 +186,17 @@ def test_numbers_and_booleans_as_answers(read, choices, answer, label):
     assert sample.answer == label
 
 
+@pytest.mark.parametrize("answer", ["Answer: B", "The answer is milk.", "B. a cup of milk", "B (milk)", "Option B"])
+def test_a_label_with_words_around_it(read, clean, answer):
+    assert read(json.dumps(LINE | {"answer": answer}), "s.jsonl") == clean
+
+
+@pytest.mark.parametrize("answer", ["B. tea", "A, B", "B or A", "A) or B)", "not milk", "C. water", "A cup"])
+def test_a_label_that_names_no_one_choice_is_refused(read, answer):
+    with pytest.raises(UserError, match="neither the text nor the letter"):
+        read(json.dumps(LINE | {"answer": answer}), "s.jsonl")
+
+
 def test_a_rate_with_a_decimal_comma(read):
     assert read("video;question;answer;fps\nframes;What?;tea;29,97")[0].task.fps == 29.97
 

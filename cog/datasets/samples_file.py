@@ -17,7 +17,7 @@ from cog.datasets.samples_table import FITS_ALL, SPREADSHEET_SUFFIXES, unescape,
 from cog.datasets.tables import BINARY_SUFFIXES, read_rows, row_unit
 from cog.datasets.tables.cells import as_text, column_name, named
 from cog.datasets.tables.parquet import write_parquet
-from cog.episode.answers import NO_TARGET, normalise, parse_choice
+from cog.episode.answers import NO_TARGET, normalise, parse_label
 from cog.episode.samples import LETTERS, UNLABELLED, Kind, Sample, Task, Track
 from cog.errors import UserError, located, some_of, validated
 from cog.files import atomically, read_json, read_json_lines, read_start, write_json_lines
@@ -210,9 +210,9 @@ def _video_path(text: str, folder: Path) -> Path:
 
 def resolve_choice(answer: str, choices: tuple[str, ...]) -> int:
     """The choice that a label names. Here text wins over a letter, since we write labels as text."""
-    index = choices.index(answer) if answer in choices else parse_choice(answer, choices)
-    if index is None and (word := {"true": "yes", "false": "no"}.get(answer.lower())):
-        index = parse_choice(word, choices)
+    index = choices.index(answer) if answer in choices else parse_label(answer, choices)
+    if index is None:
+        index = _worded_label(answer, choices)
     if index is None:
         is_number = re.fullmatch(r"[0-9]{1,2}(\.0)?", answer)
         hint = "an index may count from 0 or from 1, so write" if is_number else "write"
@@ -220,6 +220,18 @@ def resolve_choice(answer: str, choices: tuple[str, ...]) -> int:
             f"the answer {answer!r:.80} is neither the text nor the letter of a choice: {hint} a letter from A to "
             f"{LETTERS[len(choices) - 1]}, or one of {some_of([f'{choice!r:.30}' for choice in choices], 6)}"
         )
+    return index
+
+
+def _worded_label(answer: str, choices: tuple[str, ...]) -> int | None:
+    """`true` for yes, `The answer is B`, or `B. a cup of milk` where those words fit no other choice."""
+    stated = re.sub(r"(?is)^.*\banswer\**(?: is\b:?| ?:)[\s*]*", "", answer)
+    index = parse_label({"true": "yes", "false": "no"}.get(stated.lower(), stated), choices)
+    if index is None and (lettered := re.fullmatch(r"(\(?[A-Za-z][.:)]|[B-HJ-Z]\b),?\s*(.+)", stated, re.DOTALL)):
+        index, words = parse_label(lettered[1], choices), f" {normalise(lettered[2])} "
+        others = [rf"\W{re.escape(normalise(choice))}\W" for at, choice in enumerate(choices) if at != index]
+        if any(re.search(other, words) for other in others) or re.search(r"\b[B-H]\b|\bA\W*$", lettered[2]):
+            return None
     return index
 
 

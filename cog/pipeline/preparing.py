@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -75,9 +74,11 @@ def prepare(
         if not kinds:
             raise UserError(f"{root} has no {split} samples" + (" whose files are all there" if ids else ""))
 
-    # `incomplete` is filled as `samples` is read, and `chain` comes to it after that.
-    listed = ((each if isinstance(each, str) else each.task.id, each) for each in chain(samples, incomplete))
-    write_samples(output, checked(only(listed, recipe.ids)))
+    def listed() -> Iterator[tuple[str, Sample | str]]:
+        yield from ((sample.task.id, sample) for sample in samples)
+        yield from ((key, key) for key in incomplete)
+
+    write_samples(output, checked(only(listed(), recipe.ids)))
     result = {"output": str(output), "count": kinds.total(), "skipped": len(ids) - kinds.total()}
     result |= {"missing_videos": len(missing), "categories": dict(kinds)}
     return result | ({"dropped": dict(dropped)} if dropped else {})

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from cog.datasets.published import CLOCK, Published, clock_seconds, find_file, first_existing, in_letter_order
 from cog.datasets.samples_file import with_choice
-from cog.episode.answers import parse_choice
+from cog.episode.answers import parse_label
 from cog.episode.samples import Sample, Span, Task, Track
 from cog.errors import UserError, located, validated
 from cog.files import read_json, read_json_lines
@@ -105,7 +105,7 @@ def read_items(path: Path, model: type[Item]) -> Iterator[tuple[str, Item]]:
 
 
 def _sample(task: Task, letter: str, category: str | None, spans: Sequence[Span] = ()) -> Sample:
-    index = parse_choice(letter, task.choices)
+    index = parse_label(letter, task.choices)
     if index is None:
         raise UserError(f"the answer {letter!r} of {task.id} names none of its {len(task.choices)} choices")
     evidence = (Track("evidence", tuple((min(span), max(span)) for span in spans)),) if spans else ()
