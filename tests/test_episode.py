@@ -89,6 +89,13 @@ def test_spans_alone_and_no_labels(task):
     assert reward(Sample(task, "7"), play(task, look(1, CUP), RIGHT), 0.5) == Reward(1, None, 1)
 
 
+def test_choices_that_would_be_one_free_answer_share_no_reward_and_no_vote(task):
+    task = replace(task, choices=("3", "3.0"))
+    ends = [play(task, Answer(letter)) for letter in "ABB"]
+    assert [reward(Sample(task, "3"), end, 0).answer for end in ends] == [1, 0, 0]
+    assert (vote(ends).answer, vote(ends).votes) == ("3.0", 2)
+
+
 def test_a_short_text_answer(task):
     task = replace(task, choices=())
     assert [reward(Sample(task, "Red cup"), play(task, Answer(text)), 0).answer for text in ("red  cup.", "cup")] == [

@@ -165,7 +165,7 @@ def test_a_stored_tree_is_harvested_anew(task):
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_harvesting_a_fresh_tree_again_changes_nothing(task, strategy):
     sample, settings = Sample(task, "7", (CUP_TRACK,), (HAND_TRACK,)), recipe(strategy, "scripted")
-    stored = search_sample(sample, ScriptedTeacher(sample, 0.3, 0), settings, [[CUP, HAND]] * 4).to_dict()
+    stored = search_sample(sample, ScriptedTeacher(sample, 0.3, 0), settings).to_dict()
     assert stored["paths"] and reharvest(sample, json.loads(json.dumps(stored)), settings)["paths"] == stored["paths"]
 
 

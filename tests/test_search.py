@@ -9,6 +9,7 @@ from helpers import RULES, look, play
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cog.datasets.samples_file import read_samples, write_samples
 from cog.episode.actions import Answer, Malformed, Turn
 from cog.episode.rewards import reward
 from cog.episode.rollout import rollout
@@ -209,5 +210,8 @@ def test_a_trained_run_searches_for_its_own_next_round(short_recipe, short_run, 
     words = ["--config", short_recipe, "--teacher.model", short_run, "--search.strategy", strategy]
     # With fewer calls, or hotter, this half-taught teacher reaches an answer only by luck.
     words += ["--search.max_calls", 30, "--search.rollouts", 16, "--teacher.temperature", 0.6]
-    result = glimpse("search", *words, "--output_dir", tmp_path)
+    # It cannot see, so it is right on a path that has glimpsed the labelled evidence only by more luck.
+    samples = [replace(sample, evidence=()) for sample in read_samples(short_recipe.parent / "train.jsonl")]
+    write_samples(tmp_path / "unlabelled.jsonl", samples)
+    result = glimpse("search", *words, "--samples", tmp_path / "unlabelled.jsonl", "--output_dir", tmp_path / "run")
     assert result["searched"] == 10 and result["solved"] > 0 and result["calls"] <= 300

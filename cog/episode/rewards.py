@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from cog.episode.answers import canonical
-from cog.episode.samples import MATCH_IOU, Sample, Span, Track
+from cog.episode.answers import canonical, normalise
+from cog.episode.samples import MATCH_IOU, Sample, Span, Task, Track
 from cog.episode.trajectory import Sighting, Trajectory
 from cog.errors import SampleError
 from cog.video.boxes import Box
@@ -40,12 +40,17 @@ def reward(sample: Sample, trajectory: Trajectory, alpha: float) -> Reward:
         named = overlaps(trajectory.targets, evidence) >= MATCH_IOU
         right = sample.is_labelled and best_matching(named) == len(trajectory.targets) == len(evidence)
     else:
-        right = canonical(trajectory.answer) == canonical(sample.answer)
+        right = answer_key(sample.task, trajectory.answer) == answer_key(sample.task, sample.answer)
     if not evidence:
         return Reward(float(right), None, float(right))
     looks = _looks(sample, trajectory)
     f1 = 2 * best_matching(overlaps(looks, evidence)) / (len(looks) + len(evidence))
     return Reward(float(right), f1, right + alpha * f1)
+
+
+def answer_key(task: Task, answer: str) -> str:
+    """Equal for answers that count as one. Choices such as "3" and "3.0" stay apart, as free answers would not."""
+    return normalise(answer) if task.choices else canonical(answer)
 
 
 class Coverage(NamedTuple):
@@ -72,6 +77,12 @@ def _looks(sample: Sample, trajectory: Trajectory) -> list[Sighting]:
         return trajectory.sightings
     # Labels that say only when cannot fault a glimpse for boxing several things.
     return [Sighting(glimpse.frame, max(glimpse.boxes, key=_is_legible), "") for glimpse in trajectory.glimpses]
+
+
+def boxes_by_frame(tracks: Sequence[Track], overview: Overview) -> list[list[Box]]:
+    """In order of place, which says nothing of the order of the tracks."""
+    located = locate(tracks, overview)
+    return [sorted(box for piece in located if (box := piece.get(frame))) for frame in range(len(overview.indices))]
 
 
 def pieces(tracks: Sequence[Track]) -> list[Track]:

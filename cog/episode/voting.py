@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from cog.episode.answers import canonical, normalise
+from cog.episode.answers import normalise
 from cog.episode.description import describe, describe_glimpses, describe_targets
-from cog.episode.rewards import best_matching
+from cog.episode.rewards import answer_key, best_matching
 from cog.episode.samples import MATCH_IOU
 from cog.episode.trajectory import Sighting, Trajectory
 
@@ -48,7 +48,7 @@ def vote(candidates: Sequence[Trajectory]) -> Prediction:
         return _vote_on_targets(voters)
     camps: dict[str, list[Trajectory]] = {}
     for voter in voters:
-        camps.setdefault(canonical(voter.answer or ""), []).append(voter)
+        camps.setdefault(answer_key(voter.task, voter.answer or ""), []).append(voter)
     return _elect(max(camps.values(), key=_strength))
 
 

@@ -9,9 +9,9 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from cog.datasets.catalogue import CLIPS, SA2VA
-from cog.episode.rewards import locate
+from cog.episode.rewards import boxes_by_frame
 from cog.episode.rollout import Policy
-from cog.episode.samples import Sample, Track
+from cog.episode.samples import Sample
 from cog.episode.trajectory import Trajectory
 from cog.plugins import load_plugin
 from cog.policies.remote.teacher import EndpointTeacher, Objects
@@ -76,11 +76,11 @@ def open_teacher(recipe: Recipe) -> Iterator[Callable[[Sample], Lesson]]:
             yield lesson
 
 
-def _keeps_labels_secret(sample: Sample, tracks: list[Track]) -> bool:
+def _keeps_labels_secret(sample: Sample) -> bool:
     """Whether marking all of a sample's tracks tells the teacher nothing of its answer or its evidence."""
     if sample.written_by == "rule" or (sample.source == SA2VA and sample.task.kind == "question"):
         return False  # its evidence is cut to the time that answers it, so marks would come and go with the answer
-    if len(tracks) < 2:
+    if sum(bool(track.boxes) for track in sample.evidence + sample.distractors) < 2:
         return False  # a lone mark points at the target
     # A published set lists all its objects. Another file says so by having distractors.
     return sample.source in (SA2VA, *CLIPS) or any(track.boxes for track in sample.distractors)
@@ -96,10 +96,9 @@ class ObjectFinder:
         if self.recipe.teacher.kind != "endpoint" and self.recipe.search.strategy != "random":
             return ()  # nothing would use them
         start = Trajectory.start(sample.task, self.recipe.rules)
-        overview, tracks = start.overview, [track for track in sample.evidence + sample.distractors if track.boxes]
-        if tracks and (self.recipe.teacher.kind == "scripted" or _keeps_labels_secret(sample, tracks)):
-            located = locate(tracks, overview)
-            return [sorted(box for piece in located if (box := piece.get(at))) for at in range(len(overview.indices))]
+        overview = start.overview
+        if _keeps_labels_secret(sample):
+            return boxes_by_frame(sample.evidence + sample.distractors, overview)
         if not self.recipe.search.detect:
             return ()
         name = [self.recipe.detector.model_dump(), overview.video.digest, overview.indices, start.task.question]

@@ -9,7 +9,7 @@ import numpy as np
 from cog.episode.actions import Action, Answer, Glimpse, Turn
 from cog.episode.answers import NO_TARGET, state_choice
 from cog.episode.conversation import is_direct
-from cog.episode.rewards import Views, locate, overlaps, pieces
+from cog.episode.rewards import Views, boxes_by_frame, locate, overlaps, pieces
 from cog.episode.samples import MATCH_IOU, Sample
 from cog.episode.trajectory import Trajectory
 from cog.errors import UserError
@@ -66,7 +66,7 @@ class ScriptedTeacher:
         """Take a distractor, or where there is none an arbitrary place, for the evidence."""
         overview = trajectory.overview
         frame = self.rng.randrange(trajectory.earliest_frame, len(overview.indices))
-        others = [box for piece in locate(self.sample.distractors, overview) if (box := piece.get(frame))]
+        others = boxes_by_frame(self.sample.distractors, overview)[frame]
         left, top = self.rng.choice([0, 0.5]), self.rng.choice([0, 0.5])
         return _glimpse(frame, (self.rng.choice(others or [Box(left, top, left + 0.5, top + 0.5)]),), (label,))
 

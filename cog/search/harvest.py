@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from cog.episode.actions import Answer, Turn, dump_action, load_action
-from cog.episode.rewards import Reward, check_evidence, reward, unreachable_pieces
+from cog.episode.rewards import Reward, boxes_by_frame, check_evidence, reward, unreachable_pieces
 from cog.episode.rollout import Policy
 from cog.episode.samples import Sample, Span
 from cog.episode.trajectory import Trajectory
@@ -53,6 +53,7 @@ def search_sample(sample: Sample, teacher: Policy, recipe: Recipe, objects: Sequ
     check_evidence(sample, start.overview.video)
     proposals, rng = Proposals(teacher, settings.max_calls), random.Random(f"{recipe.seed} look {sample.task.key}")
     verifier = Verifier(sample, recipe)
+    objects = objects or boxes_by_frame(sample.evidence + sample.distractors, start.overview)
     tree = STRATEGIES[settings.strategy](Exploration(start, proposals, verifier, settings, objects, rng))
     return _harvest(tree, verifier, proposals.calls, proposals.rejected)
 

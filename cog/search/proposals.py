@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from statistics import fmean
 
 from cog.episode.actions import Action
-from cog.episode.answers import canonical
+from cog.episode.rewards import answer_key
 from cog.episode.rollout import Policy
 from cog.episode.trajectory import Trajectory
 
@@ -44,9 +44,7 @@ class Proposals:
 
 def action_key(state: Trajectory) -> Action | str:
     """What the last turn did, whatever its words."""
-    if state.answer is None:
-        return state.actions[-1]
-    return state.answer if state.task.choices else canonical(state.answer)
+    return state.actions[-1] if state.answer is None else answer_key(state.task, state.answer)
 
 
 def weigh(proposals: list[Trajectory]) -> list[tuple[Trajectory, float]]:

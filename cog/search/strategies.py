@@ -27,7 +27,7 @@ class Exploration:
     verifier: Verifier
     settings: Search
     objects: Sequence[Sequence[Box]]
-    """For each overview frame, the boxes that are known."""
+    """For each overview frame, the boxes that are known. Only random glimpses use them."""
     rng: random.Random
 
     def goes_on(self, state: Trajectory) -> bool:
@@ -92,7 +92,7 @@ def random_glimpses(job: Exploration) -> Tree:
         state = job.start
         for frame in sorted(job.rng.choices(range(len(state.overview.indices)), k=state.rules.max_glimpses)):
             left, top = job.rng.uniform(0, 0.5), job.rng.uniform(0, 0.5)
-            box = job.rng.choice((job.objects and job.objects[frame]) or [Box(left, top, left + 0.5, top + 0.5)])
+            box = job.rng.choice(job.objects[frame] or [Box(left, top, left + 0.5, top + 0.5)])
             state = state.step(Turn(Glimpse(frame, (box,), (UNNAMED,))))
         return state
 
