@@ -29,6 +29,26 @@ def is_main() -> bool:
     return index() == 0
 
 
+def check_launcher(use_cpu: bool = False) -> None:
+    """Stop if `accelerate launch` asked for GPUs and there are none. Its ranks would go on, on the CPU."""
+    # Only accelerate sets the first, and only a launch for several devices the second.
+    wants_gpus = {"ACCELERATE_MIXED_PRECISION", "LOCAL_RANK"} <= os.environ.keys()
+    use_cpu |= os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("true", "1")
+    if not wants_gpus or use_cpu or os.environ.get("DS_ACCELERATOR") == "cpu":
+        return
+    import torch
+
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:  # torch names an old or absent driver, or its own build
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
+        cause = str(error).split(". ")[0] + ("" if hidden is None else f"; CUDA_VISIBLE_DEVICES is {hidden!r}")
+        raise UserError(
+            f"the launcher asks for GPUs, and torch {torch.__version__} finds none ({cause}): install the torch "
+            "that suits the driver which nvidia-smi shows, or set ACCELERATE_USE_CPU=true to run on the CPU"
+        ) from error
+
+
 def share(items: Sequence[T]) -> Sequence[T]:
     """This rank's part. Neighbours stay together, since they tend to share a video. A part may be empty."""
     start, stop = (-(-len(items) * rank // count()) for rank in (index(), index() + 1))
