@@ -1,6 +1,6 @@
 """TRL's own configs, filled from a recipe."""
 
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from cog.errors import UserError, unknown_key
 from cog.policies.hardware import choose_dtype
 from cog.settings import Recipe
 from cog.training.engine import check_engine, is_launched_with
+from cog.training.fields import EFFECTIVE, FOR_TRACKIO, UNTRUE_DEFAULTS, reason_against
 
 
 @dataclass
@@ -44,64 +45,64 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "grpo": {**_SHARED_DEFAULTS, "max_steps": 500, "beta": 0.04, "loss_type": "grpo", "use_bias_correction_kl": False},
 }
 
-_REPLACED = {
-    "set the recipe's own output_dir, seed or dtype": ("output_dir", "seed", "bf16", "fp16", "model_init_kwargs"),
-    "lengths are set by max_turn_tokens and max_tokens": ("max_length", "max_completion_length"),
-    "rollouts sample the very distribution that is trained": (
-        *("top_p", "top_k", "min_p", "repetition_penalty", "generation_kwargs", "cache_implementation"),
-        *("use_vllm", "use_transformers_continuous_batching"),
-    ),
-    "episodes are packed and scored as trees": (
-        *("packing", "padding_free", "assistant_only_loss", "completion_only_loss", "dataset_kwargs"),
-        *("chat_template_path", "chat_template_kwargs", "eos_token", "remove_unused_columns"),
-        *("label_smoothing_factor", "neftune_noise_alpha", "cast_lm_head_to_fp32", "mask_truncated_completions"),
-    ),
-    "the reward is answer + alpha * evidence": ("reward_weights", "multi_objective_aggregation"),
-    "each stage is evaluated when it ends": ("eval_strategy", "load_best_model_at_end"),
-    "rollouts are always kept, in the stage's folder": ("log_completions",),
-    "a recipe is saved with its run, so put the token in HF_TOKEN": ("hub_token",),
-    "a run resumes by itself": ("resume_from_checkpoint", "save_only_model", "ignore_data_skip"),
-    "`glimpse export` writes the folder to upload": ("push_to_hub",),
-    "the launcher's config chooses the engine": ("deepspeed", "fsdp", "fsdp_config", "parallelism_config"),
-    "tokens_per_pass bounds memory": ("auto_find_batch_size",),
-    "set steps_per_generation": ("generation_batch_size",),
-    "the update would depend on how a step is split into passes": (
-        *("top_entropy_quantile", "entropy_coef", "use_adaptive_entropy"),
-    ),
-}
-"""Fields that are refused, by the reason why. Most would otherwise be silently ignored."""
+_LENGTHS = {"max_steps": int, "num_train_epochs": float}
+"""Two ways to say how long to train. null takes back one that an extended recipe set."""
 
 
 def field_names(stage: str) -> list[str]:
-    return [field.name for field in fields(CONFIGS[stage]) if field.init]
+    """Those that a bare `trainer.` key sets for this stage: TRL's, without any that act only in the other."""
+    others = set.union(*EFFECTIVE.values()) - EFFECTIVE[stage]
+    return [name for name in _declared(stage) if name not in others]
 
 
 def checked_fields(stage: str, given: dict[str, Any]) -> dict[str, Any]:
-    """A recipe's fields, each converted to the type that TRL declares."""
-    declared: dict[str, Any] = {field.name: field.type for field in fields(CONFIGS[stage])}
+    """The fields of a recipe that act, each converted to the type that TRL declares."""
+    if unknown := [name for name in given if name not in _declared(stage)]:
+        raise unknown_key(f"{stage}.trainer.{unknown[0]}", (f"{stage}.trainer.{name}" for name in _declared(stage)))
+    for name, reason in ignored_fields(stage, given).items():
+        raise UserError(f"{stage}.trainer.{name} does not apply here: {reason}")
     checked = {}
-    for name, value in given.items():
-        key = f"{stage}.trainer.{name}"
-        if name not in field_names(stage):
-            raise unknown_key(key, (f"{stage}.trainer.{known}" for known in field_names(stage)))
-        for reason, names in _REPLACED.items():
-            if name in names:
-                raise UserError(f"{key} does not apply here: {reason}")
+    for name in filter(_effective(stage, given).__contains__, given):
         try:
-            # null takes back a max_steps that an extended recipe set.
-            kind = int | None if name == "max_steps" else declared[name]
-            checked[name] = TypeAdapter(kind).validate_python(value)
+            kind = _LENGTHS[name] | None if name in _LENGTHS else _declared(stage)[name].type
+            checked[name] = TypeAdapter(kind).validate_python(given[name])
         except ValidationError as error:
-            raise UserError(f"{key}: {error.errors()[0]['msg']}, not {value!r}") from error
+            raise UserError(f"{stage}.trainer.{name}: {error.errors()[0]['msg']}, not {given[name]!r}") from error
     return checked
+
+
+def ignored_fields(stage: str, given: dict[str, Any]) -> dict[str, str]:
+    """The given fields that ask for something and would have no effect, each with the reason."""
+    ignored = {
+        name: reason_against(name)
+        for name, value in given.items()
+        if name not in _effective(stage, given) and (name in UNTRUE_DEFAULTS or value != _default(stage, name))
+    }
+    steps, epochs = given.get("max_steps"), given.get("num_train_epochs")
+    if isinstance(steps, int) and steps > 0 and epochs not in (None, _default(stage, "num_train_epochs")):
+        ignored["num_train_epochs"] = f"max_steps is {steps}, and decides; set one of the two to null"
+    return ignored
+
+
+def _declared(stage: str) -> dict[str, Any]:
+    return {field.name: field for field in fields(CONFIGS[stage]) if field.init}
+
+
+def _effective(stage: str, given: dict[str, Any]) -> set[str]:
+    return EFFECTIVE[stage] | FOR_TRACKIO if "trackio" in str(given.get("report_to")) else EFFECTIVE[stage]
+
+
+def _default(stage: str, name: str) -> Any:
+    field = _declared(stage)[name]
+    return DEFAULTS[stage].get(name, field.default if field.default_factory is MISSING else field.default_factory())
 
 
 def trainer_config(stage: str, recipe: Recipe, folder: Path) -> Any:
     given = checked_fields(stage, getattr(recipe, stage).trainer)
-    if given.get("max_steps") is None:
-        given.pop("max_steps", None)
-        if "num_train_epochs" in given:
-            given["max_steps"] = -1
+    given = {name: value for name, value in given.items() if value is not None or name not in _LENGTHS}
+    if "num_train_epochs" in given:
+        given.setdefault("max_steps", -1)
+    ranks.check_launcher(use_cpu=given.get("use_cpu", False))
     chosen = {
         "use_cpu": not torch.cuda.is_available(),
         "ddp_find_unused_parameters": False,
@@ -119,6 +120,8 @@ def trainer_config(stage: str, recipe: Recipe, folder: Path) -> Any:
         raise UserError(f"{stage}.trainer: {error}") from error
     config._n_gpu = min(config.n_gpu, 1)  # with more in sight, the trainer would ask for DataParallel
     check_engine(config)
+    if config.save_strategy == "best":
+        raise UserError(f"{stage}.trainer.save_strategy cannot be best: each stage is evaluated when it ends")
     if stage == "sft" and config.loss_type != "nll":
         raise UserError("sft.trainer.loss_type must be nll")
     if stage == "grpo" and config.scale_rewards not in ("group", "none"):
