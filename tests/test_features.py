@@ -4,6 +4,8 @@ from dataclasses import replace
 import pytest
 import torch
 from helpers import patchy_frames, write_video
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cog.policies.local.features import FeatureStore
 from cog.policies.local.weights import load_model
@@ -62,3 +64,24 @@ def test_the_store_is_bounded_and_survives_damage_and_deletion(tmp_path):
     shutil.rmtree(folder)
     store.put("new", torch.ones(2))
     assert reopened.get("new").tolist() == [1, 1]
+
+
+@given(st.integers(0, 2100), st.integers(1, 600))
+def test_zeroed_bytes_in_a_file_are_never_taken_for_features(tmp_path_factory, start, length):
+    folder, features = tmp_path_factory.mktemp("store"), torch.arange(1.0, 501)
+    FeatureStore(folder, 20_000).put("key", features)
+    whole = (folder / "key.features").read_bytes()
+    damaged = (whole[:start] + bytes(length) + whole[start + length :])[: len(whole)]
+    (folder / "key.features").write_bytes(damaged)
+    found = FeatureStore(folder, 20_000).get("key")
+    assert torch.equal(found, features) if damaged == whole else found is None
+
+
+def test_a_damaged_file_is_encoded_again_and_mended(tiny_models, runtime, video):
+    picture = Picture(open_video(video), 3, 64)
+    expected = load_model(tiny_models["qwen"], runtime).features([picture])[picture]
+    [path] = runtime.cache_dir.glob("*.features")
+    whole = path.read_bytes()
+    path.write_bytes(whole[:-64] + bytes(64))
+    assert torch.equal(load_model(tiny_models["qwen"], runtime).features([picture])[picture], expected)
+    assert path.read_bytes() == whole

@@ -14,23 +14,26 @@ from accelerate.commands.config.config_args import load_config_from_file
 from helpers import adapter_weights, assert_same_weights, untimed
 from hypothesis import given
 from hypothesis import strategies as st
+from test_resume import without_digests
 
 from cog import ranks
+from cog.errors import UserError
 from cog.journal import read_journal
 
 ROOT = Path(__file__).parent.parent
 CONFIGS = {path.stem: path for path in (ROOT / "recipes/accelerate").iterdir()} | {
     "zero2": ROOT / "accelerate_config.yaml"
 }
+ON_CPU = {"DS_ACCELERATOR": "cpu"}
 
 
-def launch(engine, script, *words, precision="no"):
+def launch(engine, script, *words, precision="no", environment=ON_CPU):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", CONFIGS[engine]]
     command += ["--mixed_precision", precision, "--main_process_port", port, ROOT / script, *words, "--json"]
     return subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, timeout=300, env=os.environ | {"DS_ACCELERATOR": "cpu"}
+        list(map(str, command)), capture_output=True, text=True, timeout=300, env=os.environ | environment
     )
 
 
@@ -104,8 +107,33 @@ def test_a_video_that_one_rank_cannot_decode_stops_them_all_by_name(short_recipe
     (tmp_path / "bad.jsonl").write_text("\n".join(map(json.dumps, lines)))
     words = ["--config", short_recipe, "--samples", tmp_path / "bad.jsonl", "--output_dir", tmp_path / "run"]
     done = launch("ddp", "train/sft.py", *words)
-    assert done.returncode and f"glimpse: cannot decode {tmp_path}/frames/1.png" in done.stderr
-    assert not (tmp_path / "run/search").exists()
+    assert done.returncode and f"cannot decode {tmp_path}/frames/1.png" in done.stderr
+    assert "accept_unfinished" in done.stderr and not (tmp_path / "run/sft/adapter").exists()
+
+
+def test_a_launch_for_gpus_that_finds_none_stops_at_once(short_recipe, tmp_path):
+    done = launch("ddp", "train/sft.py", "--config", short_recipe, "--output_dir", tmp_path, environment={})
+    assert done.returncode and "glimpse: the launcher asks for GPUs" in done.stderr
+    assert not (tmp_path / "search").exists()
+
+
+@pytest.mark.parametrize(
+    "variable", [None, "ACCELERATE_USE_CPU=true", "DS_ACCELERATOR=cpu", "ACCELERATE_MIXED_PRECISION"]
+)
+def test_the_cpu_may_be_asked_for(monkeypatch, variable):
+    def old_driver():
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 12040). Please update it")
+
+    monkeypatch.setattr(torch.cuda, "init", old_driver)
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
+    with pytest.raises(UserError, match=r"driver on your system is too old \(found version 12040\)"):
+        ranks.check_launcher()
+    if variable and "=" in variable:
+        monkeypatch.setenv(*variable.split("="))
+    elif variable:  # torchrun, which asks for no device
+        monkeypatch.delenv(variable)
+    ranks.check_launcher(use_cpu=not variable)
 
 
 def test_ddp_goes_on_with_fewer_ranks_after_one_is_killed(short_recipe, short_run, glimpse, tmp_path):
@@ -124,6 +152,8 @@ def test_zero_in_bfloat16_resumes_exactly_and_keeps_float32_weights(short_recipe
 
     copy = reopened(run, tmp_path / "copy")
     assert f"{engine} on 3 ranks" in refusal("grpo", *words, copy)
+    if engine == "zero3":
+        without_digests(copy / "grpo/checkpoint-2")
     done = launch(engine, "train/grpo.py", *words, copy, precision="bf16")
     assert result_of(done)["engine"] == engine and "resuming from" in done.stderr
     assert_same_weights(copy, run, 0)

@@ -1,11 +1,13 @@
 """Training that is cut short ends with the weights of an unbroken run."""
 
+import json
 import resource
 import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,6 +15,8 @@ from helpers import adapter_weights, assert_same_weights
 
 from cog.cli import main
 from cog.journal import read_journal
+from cog.training.checkpoints import resume_point
+from cog.training.figures import Figures
 from cog.training.loop import _Progress
 
 
@@ -85,3 +89,51 @@ def test_a_run_that_died_after_its_last_step_takes_no_more(short_run, glimpse, t
     (copy / stage / "result.json").unlink()
     assert glimpse(stage, "--output_dir", copy)["steps"] == 4
     assert_same_weights(copy, short_run, 1e-6)
+
+
+def damage(path, how):
+    data = path.read_bytes()
+    path.unlink()
+    middle = len(data) // 2
+    if how != "missing":
+        path.write_bytes(data[:middle] + bytes(len(data) - middle if how == "zeroed" else 0))
+
+
+def without_digests(checkpoint):
+    """As 0.2.0 wrote it."""
+    progress = json.loads((checkpoint / "progress.json").read_text())
+    del progress["files"]
+    (checkpoint / "progress.json").write_text(json.dumps(progress))
+
+
+@pytest.mark.parametrize("has_digests", [True, False])
+@pytest.mark.parametrize("how", ["missing", "truncated", "zeroed"])
+def test_damage_to_any_file_of_a_checkpoint_is_noticed(short_run, tmp_path, how, has_digests):
+    args = SimpleNamespace(deepspeed_plugin=None, questions_per_batch=8)
+    trainer = SimpleNamespace(args=args, figures=Figures())
+    names = ["optimizer.pt", "scheduler.pt", "rng_state.pth", "trainer_state.json", "progress.json"]
+    if has_digests or how != "zeroed":  # safetensors has no checksum of its own
+        names.append("adapter_model.safetensors")
+    for name in names:
+        folder = shutil.copytree(short_run / "sft", tmp_path / name)
+        for checkpoint in () if has_digests else folder.glob("checkpoint-*"):
+            without_digests(checkpoint)
+        assert resume_point(trainer, folder) == folder / "checkpoint-3"
+        damage(folder / "checkpoint-3" / name, how)
+        assert resume_point(trainer, folder) == folder / "checkpoint-2", name
+
+
+@pytest.mark.parametrize(
+    ("stage", "damaged", "outcome"),
+    [("sft", [3], "going back to checkpoint-2"), ("sft", [2, 3], "starts over"), ("grpo", [2], "starts over")],
+)
+def test_a_damaged_checkpoint_does_not_change_the_weights(short_run, tmp_path, capsys, stage, damaged, outcome):
+    copy = shutil.copytree(short_run, tmp_path / "copy")
+    shutil.rmtree(copy / stage / "adapter")
+    (copy / stage / "result.json").unlink()
+    for number in damaged:
+        damage(copy / stage / f"checkpoint-{number}/optimizer.pt", "missing")
+    assert main([stage, "--output_dir", str(copy)]) == 0
+    assert outcome in capsys.readouterr().err
+    assert_same_weights(copy, short_run, 1e-6)
+    assert checkpoints(copy / stage) == checkpoints(short_run / stage)

@@ -4,7 +4,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from cog.errors import validated
+from pydantic import BaseModel, NonNegativeFloat
+
+from cog.errors import located, validated
 from cog.files import digest, digest_files, read_json, read_record, write_record
 from cog.settings import Rules
 
@@ -17,6 +19,14 @@ _SHAPE_A_MODEL = ("config.json", "tokenizer.json", "preprocessor_config.json", "
 class Training(NamedTuple):
     stage: str
     rules: Rules
+    glimpses: float | None = None
+    """The mean over the episodes that SFT taught, where that was recorded."""
+
+
+class _StoredTraining(BaseModel):
+    stage: str
+    rules: Rules
+    glimpses: NonNegativeFloat | None = None
 
 
 def is_adapter(source: str | Path) -> bool:
@@ -29,11 +39,12 @@ def read_training(source: str | Path) -> Training | None:
     if not path.is_file():
         return None
     record = read_record(path)
-    return Training(record["stage"], validated(Rules, record["rules"]))
+    with located(path):
+        return Training(**dict(validated(_StoredTraining, record)))
 
 
 def write_training(folder: Path, training: Training) -> None:
-    write_record(folder / GLIMPSE_SETTINGS, {"stage": training.stage, "rules": training.rules.model_dump()})
+    write_record(folder / GLIMPSE_SETTINGS, training._asdict() | {"rules": training.rules.model_dump()})
 
 
 def identify(source: str) -> str:

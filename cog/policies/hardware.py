@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from accelerate import PartialState
@@ -11,6 +12,9 @@ from transformers import AutoConfig
 
 from cog.errors import UserError
 from cog.policies.checkpoint import is_adapter, read_training
+
+NO_FOREIGN_CODE: dict[str, Any] = {"trust_remote_code": False, "attn_implementation": "sdpa"}
+"""For loading a model. Its config can name code of its own, and also an attention kernel to fetch from the Hub."""
 
 
 @contextmanager
@@ -36,7 +40,8 @@ def choose_dtype(name: str, source: str | None = None) -> torch.dtype:
     if name != "auto":
         return getattr(torch, name)
     if source and read_training(source) and not is_adapter(source):
-        return AutoConfig.from_pretrained(source).dtype  # rounding merged weights would lose the small updates
+        with loading(source):  # rounding merged weights would lose the small updates
+            return AutoConfig.from_pretrained(source, trust_remote_code=False).dtype
     if torch.cuda.is_available():
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from trl.models.utils import add_hooks, remove_hooks
@@ -29,7 +28,8 @@ def check_engine(config: Any) -> None:
     if config.deepspeed_plugin:
         settings = config.deepspeed_plugin.deepspeed_config
         zero = settings["zero_optimization"]
-        untested += [f"ZeRO-{zero['stage']}"] * (zero["stage"] not in (2, 3))
+        if zero["stage"] not in (2, 3):
+            untested.append(f"ZeRO-{zero['stage']}")
         offloads = ("offload_optimizer", "offload_param")
         untested += [key for key in offloads if zero.get(key, {}).get("device", "none") != "none"]
         untested += [f"DeepSpeed's own {key}" for key in ("optimizer", "scheduler") if key in settings]
@@ -86,8 +86,10 @@ def without_pickles() -> Iterator[None]:
     from deepspeed.runtime.zero.config import ZeroStageEnum
     from deepspeed.utils.tensor_fragment import fragment_address
 
-    with (
-        patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"),
-        torch.serialization.safe_globals([LossScaler, ZeroStageEnum, fragment_address]),
-    ):
-        yield
+    name = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
+    before, os.environ[name] = os.environ.get(name, "0"), "1"
+    try:
+        with torch.serialization.safe_globals([LossScaler, ZeroStageEnum, fragment_address]):
+            yield
+    finally:
+        os.environ[name] = before

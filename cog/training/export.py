@@ -9,6 +9,7 @@ from cog.errors import UserError
 from cog.files import atomically
 from cog.policies.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Training, is_adapter, read_training, write_training
 from cog.policies.local.weights import base_name, fit_adapter, load_adapter, load_backbone
+from cog.training.checkpoints import saving
 
 
 def export(adapter: Path, output: Path, merge: bool = False, dtype: str = "auto") -> None:
@@ -20,13 +21,13 @@ def export(adapter: Path, output: Path, merge: bool = False, dtype: str = "auto"
     base = base_name(str(adapter))
     backbone = load_backbone(base, torch.float32 if merge else None)
     network = (load_adapter if merge else fit_adapter)(backbone.model, str(adapter))
-    with atomically(output) as folder:
+    if merge:
+        # float32 unless asked: most of an update made at a rate of 1e-6 is finer than bfloat16 can hold.
+        network = network.merge_and_unload().to(torch.bfloat16 if dtype == "bfloat16" else torch.float32)
+    with saving("the export", output, "nothing of it is kept"), atomically(output) as folder:
         folder.mkdir()
         if merge:
-            # float32 unless asked: most of an update made at a rate of 1e-6 is finer than bfloat16 can hold.
-            network.merge_and_unload().to(torch.bfloat16 if dtype == "bfloat16" else torch.float32).save_pretrained(
-                folder
-            )
+            network.save_pretrained(folder)
         else:
             for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS):
                 shutil.copyfile(adapter / name, folder / name)
@@ -48,7 +49,7 @@ tags: [chain-of-glimpse]
 # A Chain-of-Glimpse model
 
 {"Merged weights of" if merged else "A LoRA adapter for"} `{Path(base).name}`, after {training.stage.upper()}.
-It answers a question about a video by boxing objects, seeing them close up, and then answering.
+{_what_was_taught(training)}
 
 ```python
 import cog
@@ -62,3 +63,16 @@ It was trained with these settings, which `glimpse.json` holds and `cog.load` ap
 | --- | --- |
 {rules}
 """
+
+
+def _what_was_taught(training: Training) -> str:
+    if training.glimpses == 0 or not training.rules.max_glimpses:
+        return (
+            "It was taught to answer a question about a video from its frames alone: no taught episode has a glimpse."
+        )
+    if training.glimpses is None:
+        return "It answers a question about a video. How often it was taught to glimpse was not recorded."
+    return (
+        "It answers a question about a video, and may first glimpse: box objects and see them close up.\n"
+        f"The episodes that it was taught have {training.glimpses:.2g} glimpses on average."
+    )

@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import torch
 from datasets import Dataset
@@ -39,8 +37,18 @@ FLAT = 1e-6
 
 _TOKEN_MEANS = ("bnpo", "cispo", "dapo", "vespo")
 """TRL's losses that are a mean over tokens. The others are a mean over rollouts."""
-_ALONE = SimpleNamespace(num_processes=1, gather=lambda tensor: tensor, reduce=lambda tensor, reduction: tensor)
-"""TRL's loss gathers statistics that must have one shape on all ranks. Given this, it leaves the other ranks alone."""
+
+
+class _OneRank:
+    """TRL's loss gathers statistics that must have one shape on all ranks. Given this, it leaves the others alone."""
+
+    num_processes = 1
+
+    def gather(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor
+
+    def reduce(self, tensor: torch.Tensor, reduction: str) -> torch.Tensor:
+        return tensor
 
 
 def advantages(rewards: torch.Tensor, scale: bool = True) -> torch.Tensor:
@@ -59,6 +67,8 @@ class _Batch(NamedTuple):
 
 class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
     """A step's questions and rollouts follow from the seed and the step's number, whatever the ranks or restarts."""
+
+    accelerator: Any
 
     def __init__(
         self,
@@ -92,8 +102,11 @@ class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
 
     def pass_loss(self, model: Any, work: Pass) -> torch.Tensor:
         self._metrics["train"].clear()
-        with patch.object(self, "accelerator", _ALONE):
+        accelerator, self.accelerator = self.accelerator, _OneRank()
+        try:
             loss = self._compute_loss(model, work.inputs)
+        finally:
+            self.accelerator = accelerator
         tokens = int(work.tree.mask.sum())
         for name, [value] in self._metrics["train"].items():
             if not name.endswith(("_min", "_max")):

@@ -12,6 +12,7 @@ from cog import ranks
 from cog.files import atomically, write_json_lines
 from cog.journal import append
 from cog.policies.checkpoint import Training, write_training
+from cog.policies.local.weights import add_checksum
 from cog.training import checkpoints
 from cog.training.dashboard import Dashboard
 from cog.training.engine import engine_name
@@ -29,13 +30,18 @@ def train(trainer: Any, training: Training, dashboard: Dashboard) -> dict[str, A
     trainer.remove_callback(ProgressCallback)
     if checkpoint := checkpoints.resume_point(trainer, folder):
         log.info("resuming from %s", checkpoint)
-    with tqdm(desc=training.stage, unit="step") as bar:
+    hidden: dict[str, Any] = {"disable": True} if trainer.args.disable_tqdm else {}  # False would undo TQDM_DISABLE
+    with tqdm(desc=training.stage, unit="step", **hidden) as bar:
         if ranks.is_main():
             trainer.add_callback(_Progress(bar, trainer, dashboard))
         steps = trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint)).global_step
     if ranks.is_main():
-        with atomically(folder / "adapter") as scratch:
+        with (
+            checkpoints.saving("the adapter", folder, "the same command resumes"),
+            atomically(folder / "adapter") as scratch,
+        ):
             checkpoints.save_adapter(trainer, scratch)
+            add_checksum(scratch)
             write_training(scratch, training)
             shutil.rmtree(folder / "adapter", ignore_errors=True)  # left by a run that died just after this point
     else:

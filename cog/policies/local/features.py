@@ -14,7 +14,6 @@ import torch
 import xxhash
 from cachetools import LRUCache
 from PIL import Image
-from safetensors import SafetensorError
 
 from cog import ranks
 from cog.files import atomically, digest
@@ -31,6 +30,8 @@ DISK_RESERVE_BYTES = 2 << 30
 """Left free, so that the cache never takes the room that a checkpoint needs."""
 BATCH_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 22}
 """A CPU is quickest while a batch stays in its cache, and a GPU needs a large one to be busy."""
+_CHECKSUM_BYTES = 16
+"""A file begins with a checksum of the rest. It is not flushed to disk, so a power cut can leave zeros in it."""
 
 
 class FeatureStore:
@@ -44,10 +45,14 @@ class FeatureStore:
     def get(self, key: str) -> torch.Tensor | None:
         if key not in self._memory:
             try:
-                self._memory[key] = safetensors.torch.load(self._path(key).read_bytes())["features"]
+                stored = self._path(key).read_bytes()
                 os.utime(self._path(key))
-            except (FileNotFoundError, SafetensorError):
+            except FileNotFoundError:
                 return None
+            checksum, data = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+            if checksum != xxhash.xxh3_128_digest(data):
+                return None
+            self._memory[key] = safetensors.torch.load(data)["features"]
         return self._memory[key]
 
     def __contains__(self, key: str) -> bool:
@@ -56,6 +61,7 @@ class FeatureStore:
     def put(self, key: str, tensor: torch.Tensor) -> None:
         self._memory[key] = tensor
         data = safetensors.torch.save({"features": tensor})
+        data = xxhash.xxh3_128_digest(data) + data
         if len(data) > self.max_bytes or (len(data) > self._room and not self._make_room(len(data))):
             return
         with atomically(self._path(key), durable=False) as scratch:
