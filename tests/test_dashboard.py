@@ -49,7 +49,8 @@ def without_login(monkeypatch, tmp_path):
 
 def test_without_a_login_an_offline_run_holds_what_the_log_file_does(short_recipe, glimpse, without_login, tmp_path):
     run = tmp_path / "run"
-    metrics = glimpse("run", "--config", short_recipe, "--output_dir", run, "--trainer.report_to", "wandb")["metrics"]
+    words = ["--config", short_recipe, "--output_dir", run, "--trainer.report_to", "wandb", "--wandb_pictures"]
+    metrics = glimpse("run", *words)["metrics"]
     name = f"wandb/offline-*/run-{(run / 'grpo/.wandb_id').read_text()}.wandb"
     stored = [record for path in sorted(run.glob(name)) for record in records(path)]
 
@@ -78,3 +79,15 @@ def test_without_a_login_an_offline_run_holds_what_the_log_file_does(short_recip
     glimpse("grpo", "--output_dir", run)
     [resumed] = set(run.glob(name)) - before
     assert [values(record.history.item)["_step"] for record in records(resumed) if record.HasField("history")] == [3, 4]
+    assert next(record.run for record in records(resumed) if record.HasField("run")).resume
+
+
+def test_by_default_wandb_gets_figures_alone(short_recipe, task, glimpse, without_login, tmp_path):
+    run = tmp_path / "run"
+    glimpse("grpo", "--config", short_recipe, "--output_dir", run, "--trainer.report_to", "wandb")
+    stored = [record for path in run.glob("wandb/offline-*/*.wandb") for record in records(path)]
+    keys = {key for record in stored for key in values(record.history.item)}
+    assert keys >= FIGURES and "trajectories" not in keys
+    files = [path for folder in (run / "wandb", tmp_path / "WANDB_DATA_DIR") for path in folder.rglob("*")]
+    for data in (path.read_bytes() for path in files if path.is_file()):
+        assert task.question.encode() not in data and not data.startswith(b"\xff\xd8")

@@ -1,5 +1,6 @@
 """What can be known in the first minute, before a search is paid for or any weight is loaded."""
 
+import logging
 from collections.abc import Sequence
 
 from tqdm import tqdm
@@ -7,23 +8,38 @@ from tqdm import tqdm
 from cog import ranks
 from cog.episode.samples import Sample
 from cog.episode.trajectory import Trajectory
+from cog.errors import SampleError
 from cog.pipeline.tuning import grpo_reward
 from cog.policies.local.chat import Chat
 from cog.policies.local.weights import load_backbone
 from cog.settings import Recipe
 from cog.training.arguments import trainer_config
 
+log = logging.getLogger(__name__)
+
 
 def check_training(recipe: Recipe, model: str, stages: Sequence[str], *splits: Sequence[Sample]) -> None:
-    """The trainers' fields suit the launcher, the model is one we know, each video opens, and each episode fits."""
+    """The trainers' fields suit the launcher, the model is one we know, and each episode fits.
+
+    A video that does not open stops nothing here: the search and the evaluation count it as failed.
+    """
     for stage in stages:
         trainer_config(stage, recipe, recipe.require_output_dir() / stage)
     grpo_reward(recipe)
     chat = Chat(load_backbone(model, dtype=None), recipe.max_tokens)
 
-    def check_lengths() -> None:
+    def check_lengths() -> list[str]:
+        faults = []
         for samples in splits:
             for position in tqdm(ranks.share(range(len(samples))), "checking", unit="sample", delay=2):
-                chat.cue(Trajectory.start(samples[position].task, recipe.rules))
+                try:
+                    start = Trajectory.start(samples[position].task, recipe.rules)
+                    chat.grid(start)  # may decode a frame, for its size
+                except SampleError as error:
+                    faults.append(str(error))
+                else:
+                    chat.cue(start)
+        return faults
 
-    ranks.together(check_lengths)
+    if faults := [fault for part in ranks.together(check_lengths) for fault in part]:
+        log.warning("the videos of %d samples do not open, so those will fail: %s", len(faults), faults[0])

@@ -31,8 +31,8 @@ Group = Sequence[tuple[Trajectory, Reward]]
 class Dashboard:
     """Without a run, as on all ranks but the main one, it does nothing."""
 
-    def __init__(self, run: Any = None) -> None:
-        self.run = run
+    def __init__(self, run: Any = None, pictures: bool = False) -> None:
+        self.run, self.pictures = run, pictures
 
     def log(self, step: int, figures: dict[str, float], group: Group = ()) -> None:
         if not self.run:
@@ -40,7 +40,8 @@ class Dashboard:
         if "loss" not in figures:  # the totals at the end of training
             self.summarise(figures)
             return
-        self.run.log(figures | ({"trajectories": _table(step, group)} if group else {}), step=step, commit=True)
+        table = {"trajectories": _table(step, group)} if group and self.pictures else {}
+        self.run.log(figures | table, step=step, commit=True)
 
     def summarise(self, figures: dict[str, Any]) -> None:
         if self.run:
@@ -49,8 +50,9 @@ class Dashboard:
 
 @contextmanager
 def open_dashboard(
-    stage: Path, enabled: bool, config: dict[str, Any] | None = None, name: str | None = None
+    stage: Path, enabled: bool, config: dict[str, Any] | None = None, name: str | None = None, pictures: bool = False
 ) -> Iterator[Dashboard]:
+    """Users' frames, questions and texts leave the machine only with `pictures`."""
     if not enabled or not ranks.is_main():
         yield Dashboard()
         return
@@ -67,7 +69,7 @@ def open_dashboard(
         run = wandb.init(
             dir=stage.parent,
             id=read_text(stage / ID_FILE),
-            resume="allow" if mode == "online" else None,
+            resume="allow",
             mode=mode,
             project=os.environ.get("WANDB_PROJECT", PROJECT),
             group=os.environ.get("WANDB_RUN_GROUP", stage.parent.name),
@@ -80,7 +82,7 @@ def open_dashboard(
     except wandb.Error as error:
         raise UserError(f"wandb did not start: {error}; with WANDB_MODE=offline it needs no server") from error
     with run:
-        yield Dashboard(run)
+        yield Dashboard(run, pictures)
 
 
 def _table(step: int, group: Group) -> Any:

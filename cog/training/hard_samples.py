@@ -15,13 +15,14 @@ from cog import ranks
 from cog.episode.rewards import Reward
 from cog.episode.samples import Sample
 from cog.episode.trajectory import Trajectory
-from cog.errors import UserError
+from cog.errors import SampleError, UserError
 from cog.files import read_record, write_record
 from cog.journal import Record, journalled
 from cog.policies.local.model import LocalModel
 from cog.policies.local.sampler import sample_groups
 from cog.settings import Recipe
 from cog.training.grpo import FLAT
+from cog.training.unreadable import leave_out
 from cog.video.decode import digest_video
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ HARD_FILE = "hard.json"
 RewardFunction = Callable[[Sample, Trajectory], Reward]
 
 _LEARNABLE, _SOLVED, _UNSOLVED = "learnable", "always right", "failed with equal rewards"
+_UNREADABLE = "unreadable"
 
 
 def select_hard(
@@ -93,13 +95,22 @@ def _learnable(
     """Attempts are sampled as GRPO will sample, so they show whether a group would have anything to teach."""
     size, count = recipe.eval.batch_size, recipe.grpo.attempts
 
-    def attempt(pending: list[Sample]) -> Iterator[Record]:
-        for batch in (pending[at : at + size] for at in range(0, len(pending), size)):
+    def attempt_batch(batch: list[Sample]) -> list[Record]:
+        try:
             starts = [Trajectory.start(sample.task, recipe.rules) for sample in batch]
             seeds = [f"{recipe.seed} hard {sample.task.key}" for sample in batch]
-            for sample, ends in zip(batch, sample_groups(model, starts, count, config.temperature, seeds), strict=True):
-                rewards = [reward(sample, end) for end in ends]
-                yield {"right": sum(each.answer == 1 for each in rewards), "rewards": [each.total for each in rewards]}
+            groups = sample_groups(model, starts, count, config.temperature, seeds)
+        except SampleError as error:
+            if len(batch) > 1:
+                return [record for sample in batch for record in attempt_batch([sample])]
+            leave_out(error, recipe)
+            return [{"error": str(error)}]
+        rewards = [[reward(sample, end) for end in ends] for sample, ends in zip(batch, groups, strict=True)]
+        return [{"right": sum(r.answer == 1 for r in own), "rewards": [r.total for r in own]} for own in rewards]
+
+    def attempt(pending: list[Sample]) -> Iterator[Record]:
+        for at in range(0, len(pending), size):
+            yield from attempt_batch(pending[at : at + size])
 
     hard: list[str] = []
     verdicts: Counter[str] = Counter()
@@ -113,13 +124,17 @@ def _learnable(
             if len(hard) == cap:
                 break
     if len(hard) < cap:
-        others = " and ".join(f"{verdicts[name]} are {name}" for name in (_SOLVED, _UNSOLVED) if verdicts[name])
+        others = " and ".join(
+            f"{verdicts[name]} are {name}" for name in (_SOLVED, _UNSOLVED, _UNREADABLE) if verdicts[name]
+        )
         outcome = f"takes only {len(hard)}, not {cap}" if hard else "has nothing to learn from and is left out"
         log.warning("in %d attempts each at %d samples, %s, so GRPO %s", count, len(samples), others, outcome)
     return hard, verdicts.total()
 
 
 def _verdict(record: Record) -> str:
+    if "error" in record:
+        return _UNREADABLE
     if record["right"] == len(record["rewards"]):
         return _SOLVED
     return _LEARNABLE if stdev(record["rewards"]) >= FLAT else _UNSOLVED
