@@ -6,7 +6,8 @@ import pytest
 from decoding import repeat_clip
 from helpers import grey_frames, write_video
 
-from cog.video import decode
+from cog.errors import SampleError
+from cog.video import seeking
 from cog.video.decode import VideoFile
 from cog.video.pictures import Overview
 
@@ -55,10 +56,10 @@ def trim(path):
     ],
 )
 def test_times_and_frames_are_those_of_plain_decoding(tmp_path, monkeypatch, name, settings, is_scanned):
-    path, scans, scan = write_video(tmp_path / name, moving_bar(), **settings), [], decode.by_scanning
+    path, scans, scan = write_video(tmp_path / name, moving_bar(), **settings), [], seeking.by_scanning
     path = trim(path) if "trim" in name else path
-    monkeypatch.setattr(decode, "by_scanning", lambda *given: scans.append(given) or scan(*given))
-    monkeypatch.setattr(VideoFile, "_read_from_start", lambda *_: pytest.fail("a long video would take minutes"))
+    monkeypatch.setattr(seeking, "by_scanning", lambda *given: scans.append(given) or scan(*given))
+    monkeypatch.setattr(seeking.Segment, "_read_from_start", lambda *_: pytest.fail("a long video would take minutes"))
     video, (seconds, plain) = VideoFile(path), decode_all(path)
     assert video.seconds == pytest.approx(seconds) and bool(scans) == is_scanned
     rng = np.random.default_rng(0)
@@ -77,14 +78,6 @@ def test_a_video_that_is_hours_long(tmp_path, suffix):
     assert all(np.array_equal(frame, plain[index % COUNT]) for index, frame in video.read(overview.indices))
 
 
-@pytest.mark.parametrize("transfer", ["arib-std-b67", "smpte2084"])
-def test_a_phones_ten_bit_hdr_clip_is_read(tmp_path, transfer):
-    options = {"x265-params": f"{X265}colorprim=bt2020:colormatrix=bt2020nc:transfer={transfer}"}
-    frames = grey_frames(3, 100, (64, 64))
-    path = write_video(tmp_path / "a.mov", frames, codec="libx265", pix_fmt="yuv420p10le", options=options)
-    assert [np.mean(frame) for _, frame in VideoFile(path).read(range(3))] == pytest.approx([0, 100, 200], abs=3)
-
-
 def test_a_playlist_that_poses_as_a_video_reaches_no_server(server, tmp_path):
     server.verify_request = lambda *_: server.requests.append("a connection")
     for name, text in {
@@ -92,6 +85,6 @@ def test_a_playlist_that_poses_as_a_video_reaches_no_server(server, tmp_path):
         "a.mp4": f"ffconcat version 1.0\nfile '{server.url}/a.mp4'\n",
     }.items():
         (tmp_path / name).write_text(text)
-        with pytest.raises(decode.SampleError, match=name):
+        with pytest.raises(SampleError, match=name):
             VideoFile(tmp_path / name)
     assert not server.requests

@@ -59,7 +59,7 @@ class Picture:
     @property
     def content(self) -> tuple[object, ...]:
         """Equal for equal pixels, wherever the video is kept."""
-        return () if self.blank else (self.video.digest, self.index, self.corners, *self.marks)
+        return () if self.blank else (self.video.known_digest, self.index, self.corners, *self.marks)
 
 
 @dataclass(frozen=True)

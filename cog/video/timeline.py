@@ -11,6 +11,7 @@ import numpy as np
 from av.container import InputContainer
 
 from cog.errors import SampleError
+from cog.video.joins import FLAG_LEAD, JOINABLE_FORMATS, clock_restarts, counter_restarts
 
 CHECKED_PACKETS = 32
 
@@ -20,6 +21,8 @@ class Timeline(NamedTuple):
 
     stamps: np.ndarray
     keyframes: np.ndarray
+    restart: int | None = None
+    """The byte of the file at which the clock restarts, and this timeline ends."""
 
 
 def from_table(path: Path, container: InputContainer, stream: av.VideoStream) -> Timeline | None:
@@ -45,34 +48,51 @@ def from_table(path: Path, container: InputContainer, stream: av.VideoStream) ->
     return Timeline(stamps, stamps[is_key]) if first and set(first) <= set(stamps[: 2 * len(first)].tolist()) else None
 
 
-def by_scanning(path: Path, container: InputContainer, stream: av.VideoStream) -> Generator[None, None, Timeline]:
-    """From every packet, though none is decoded. Yields now and then, to show that it is getting on."""
+def by_scanning(
+    path: Path, container: InputContainer, stream: av.VideoStream, offset: int = 0
+) -> Generator[None, None, Timeline]:
+    """From every packet, though none is decoded. Yields now and then, to show that it is getting on.
+
+    The container was opened `offset` bytes into the file.
+    """
     stamps: list[int] = []
     keyframes, last_ticks = [], [0] * len(container.streams)
+    is_joinable, restart, before = container.format.name in JOINABLE_FORMATS, None, None
+    since_flag: list[av.Packet] = []  # a packet flagged as corrupt and those after it, until a join explains the flag
     for packet in container.demux():
         number, stamp = packet.stream_index, packet.pts
         if stamp is not None:
             last_ticks[number] = max(last_ticks[number], stamp + (packet.duration or 0))
         if number != stream.index or not packet.size:
             continue
-        if packet.is_corrupt:
-            raise SampleError(f"{path} is cut off or damaged after {len(stamps)} frames")
+        if since_flag and packet.is_keyframe and counter_restarts(path, offset, since_flag[0], packet):
+            since_flag = []
+        if is_joinable and before is not None and clock_restarts(path, offset, before, packet):
+            restart = offset + (packet.pos or 0)
+            break
+        if since_flag or packet.is_corrupt:
+            since_flag.append(packet)
+        if len(since_flag) > (FLAG_LEAD if is_joinable else 0):
+            break
         if stamp is None:
             raise SampleError(f"{path} has no timestamps: put the stream in a container such as MP4")
         if packet.is_keyframe:  # even one that an edit list hides, since the first frames to show may need it
             keyframes.append(stamp)
         if not packet.is_discard:
             stamps.append(stamp)
+        before = packet
         if len(stamps) % 1000 == 0:
             yield
+    if since_flag:
+        raise SampleError(f"{path} is cut off or damaged after {len(stamps)} frames")
     end = max(float(ticks * (each.time_base or 0)) for ticks, each in zip(last_ticks, container.streams, strict=False))
     promised = _promised_seconds(container, stream)
-    if end < promised - max(1.0, 0.02 * promised):
+    if restart is None and end < promised - max(1.0, 0.02 * promised):
         raise SampleError(f"{path} is cut off: it ends at {end:.1f} s of the {promised:.1f} s in its header")
     # A recording can begin in mid-stream, and nothing before its first keyframe can be shown.
     if not (shown := [stamp for stamp in stamps if keyframes and stamp >= keyframes[0]]):
         raise SampleError(f"{path} holds no frames")
-    return Timeline(np.unique(shown), np.unique(keyframes))
+    return Timeline(np.unique(shown), np.unique(keyframes), restart)
 
 
 def _promised_seconds(container: InputContainer, stream: av.VideoStream) -> float:

@@ -17,12 +17,12 @@ _END = object()
 _hung: set[tuple[Path, int]] = set()
 
 
-def watched(steps: Generator[T, None, None], path: Path) -> Iterator[T]:
+def watched(steps: Generator[T, None, None], path: Path, state: int) -> Iterator[T]:
     """Yield what `steps` does, working one step ahead, unless a step takes too long.
 
-    A file that has hung is not waited for again.
+    A file that has hung is not waited for again, while it is in the same state.
     """
-    seconds, version = float(os.environ.get(VARIABLE, DEFAULT_SECONDS)), (path, path.stat().st_mtime_ns)
+    seconds, version = float(os.environ.get(VARIABLE, DEFAULT_SECONDS)), (path.absolute(), state)
     asked, answers = SimpleQueue[bool](), SimpleQueue[Any]()
 
     def work() -> None:
