@@ -22,7 +22,7 @@ from cog.evaluation.jf import j_and_f
 from cog.evaluation.metrics import means, summarise
 from cog.evaluation.pairing import Pair, named_scores, score_objects
 from cog.journal import Record
-from cog.video.masks import read_binary_mask, read_label_map
+from cog.video.masks import MASK_FILES, read_binary_mask, read_label_map
 
 log = logging.getLogger(__name__)
 
@@ -31,13 +31,13 @@ THREADS = min(os.cpu_count() or 1, 8)
 
 
 def score_folders(truth: Path, predictions: Path) -> dict[str, Any]:
-    sequences = sorted({path.parent for path in truth.rglob("[!.]*.[pP][nN][gG]")})
+    sequences = sorted({path.parent for path in truth.rglob(MASK_FILES)})
     if not sequences:
         raise UserError(f"{truth} holds no masks: they should be <sequence>/<frame>.png")
 
     def score(folder: Path) -> tuple[list[Record], Counter[str]]:
         name, notes = folder.relative_to(truth), Counter[str]()
-        frames = ((path.stem, read_label_map(path)) for path in sorted(folder.glob("[!.]*.[pP][nN][gG]")))
+        frames = ((path.stem, read_label_map(path)) for path in sorted(folder.glob(MASK_FILES)))
         pairs = ((_predicted(predictions / name, stem, true, notes, labels=True), true) for stem, true in frames)
         objects = score_objects(pairs)
         return [{"video": str(name), "groups": [name.as_posix()], "scores": scores} for scores in objects], notes
