@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from cog.journal import read_journal
 from cog.report import album
+from cog.report.filmstrip import frame_caption
 
 HOSTILE = '</script><script>window.ran = 1</script><img src=x onerror="window.ran = 1"><!--'
 
@@ -123,3 +124,18 @@ def test_one_answer_as_an_image(video, server, glimpse, refusal, tmp_path):
     assert (255, 212, 0) in colours and len(colours) > 100
     assert "must end in one of" in refusal(*words, tmp_path / "one.txt")
     assert "is not a run folder" in refusal("report", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "room", "caption"),
+    [
+        (0.125, 30, "frame 12, 0.12 s"),
+        (59.96, 30, "frame 12, 60 s"),
+        (1040.2, 30, "frame 12, 1040 s"),
+        (1040.2, 16, "frame 12, 1040 s"),
+        (10400.2, 16, "12, 10400 s"),
+        (10400.2, 9, "10400 s"),
+    ],
+)
+def test_a_caption_gives_the_whole_time(seconds, room, caption):
+    assert frame_caption(11, seconds, room) == caption

@@ -12,7 +12,7 @@ from cog.video.boxes import fit_area
 from cog.video.drawing import with_boxes
 from cog.video.pictures import render
 
-WIDTH, GAP, SIDE, LINE = 1000, 12, 235, 24
+WIDTH, GAP, SIDE, LINE, LETTER = 1000, 12, 235, 24, 9
 
 
 class _Sheet:
@@ -27,13 +27,13 @@ class _Sheet:
         if self.x + image.width + GAP > WIDTH:
             self.new_row()
         self.images.append((image, (self.x, self.y)))
-        self.lines.append((caption[: image.width // 9], (self.x, self.y + image.height + 2)))
+        self.lines.append((caption[: image.width // LETTER], (self.x, self.y + image.height + 2)))
         self.x, self.bottom = self.x + image.width + GAP, max(self.bottom, self.y + image.height + LINE + GAP)
 
     def text(self, text: str) -> None:
         if self.x > WIDTH - 2 * SIDE:
             self.new_row()
-        for number, line in enumerate(textwrap.wrap(text, (WIDTH - self.x) // 9, max_lines=40)):
+        for number, line in enumerate(textwrap.wrap(text, (WIDTH - self.x) // LETTER, max_lines=40)):
             self.lines.append((line, (self.x, self.y + number * LINE)))
             self.bottom = max(self.bottom, self.y + (number + 1) * LINE + GAP)
         self.new_row()
@@ -50,6 +50,13 @@ class _Sheet:
         return sheet
 
 
+def frame_caption(frame: int, seconds: float, room: int) -> str:
+    """Words give way before the time does, since a time that is cut short reads as another."""
+    time = f"{round(seconds, 2 if seconds < 10 else 1 if seconds < 100 else 0):.10g} s"
+    forms = (f"frame {frame + 1}, {time}", f"{frame + 1}, {time}", time)
+    return next((form for form in forms if len(form) <= room), "")
+
+
 def save_filmstrip(end: Trajectory, path: Path) -> None:
     frames, crops = end.frames, [end.picture(frame, box) for frame, box, _ in end.sightings]
     side = SIDE if len(frames) <= 8 else SIDE // 2
@@ -58,7 +65,8 @@ def save_filmstrip(end: Trajectory, path: Path) -> None:
     sheet.text(end.task.question)
     for frame, seconds in enumerate(end.overview.seconds):
         boxes = [(seen.label, seen.box) for seen in end.sightings if seen.frame == frame]
-        sheet.picture(with_boxes(images[frames[frame]], boxes), f"frame {frame + 1}, {seconds:.3g} s")
+        image = with_boxes(images[frames[frame]], boxes)
+        sheet.picture(image, frame_caption(frame, seconds, image.width // LETTER))
     sheet.new_row()
     for look in end.glimpses:
         for box, label in zip(look.boxes, look.labels, strict=True):
