@@ -94,6 +94,12 @@ def test_each_frame_is_encoded_once_for_all_instances_and_lookalikes_stay_apart(
     assert 2 * FRAMES < len(encoded) < 2 * FRAMES + 20
 
 
+def test_features_wait_in_no_file_that_a_kill_could_leave_behind(tracker, discs, tmp_path):
+    video, truth = discs
+    masks = tracker.track(video, [instance(truth, 1, 3), instance(truth, 2, 0)])
+    assert len(next(masks)) == 2 and not list(tmp_path.iterdir())
+
+
 def test_boxes_with_points_become_one_key_mask(tracker, discs):
     video, truth = discs
     boxes = [object_boxes(truth[0])[number] for number in (1, 3)]

@@ -57,12 +57,13 @@ class TransformersDetector:
     def __init__(self, settings: Detection) -> None:
         self.settings, self._lock = settings, threading.Lock()
         with loading(settings.model):
-            self.is_open = (
-                type(AutoConfig.from_pretrained(settings.model)) in MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING
-            )
+            config = AutoConfig.from_pretrained(settings.model, trust_remote_code=False)
+            self.is_open = type(config) in MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING
             family = AutoModelForZeroShotObjectDetection if self.is_open else AutoModelForObjectDetection
-            self.model = family.from_pretrained(settings.model, use_safetensors=True).to(choose_device())
-            self.processor = (AutoProcessor if self.is_open else AutoImageProcessor).from_pretrained(settings.model)
+            self.model = family.from_pretrained(settings.model, use_safetensors=True, trust_remote_code=False)
+            processor = AutoProcessor if self.is_open else AutoImageProcessor
+            self.processor = processor.from_pretrained(settings.model, trust_remote_code=False)
+        self.model.to(choose_device())
         speed_up(self.model)
 
     def detect(self, image: Image.Image, phrases: Sequence[str]) -> list[Found]:

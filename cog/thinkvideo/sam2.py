@@ -26,8 +26,10 @@ _BOX_CORNERS, _ON_THE_OBJECT = [2, 3], 1
 class Sam2:
     def __init__(self, name: str, dtype: str) -> None:
         with loading(name):
-            self.model = Sam2VideoModel.from_pretrained(name, dtype=choose_dtype(dtype), use_safetensors=True)
-            self.processor = Sam2VideoProcessor.from_pretrained(name)
+            self.model = Sam2VideoModel.from_pretrained(
+                name, dtype=choose_dtype(dtype), use_safetensors=True, trust_remote_code=False
+            )
+            self.processor = Sam2VideoProcessor.from_pretrained(name, trust_remote_code=False)
         self.model.to(choose_device())
         take_shortcuts(self.model)
         self.positions: list[torch.Tensor] = []

@@ -1,14 +1,15 @@
 """Follow any number of instances through a video, both ways from their keyframes, encoding each frame once."""
 
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
-from safetensors.torch import load, save_file
+from safetensors.torch import load, save
 from tqdm import tqdm
 
 from cog.settings import Runtime
@@ -39,10 +40,12 @@ class Sam2Tracker:
         onward: dict[int, Session] = {}
         self.runtime.cache_dir.mkdir(parents=True, exist_ok=True)
         with (
-            TemporaryDirectory(prefix="tracking-", dir=self.runtime.cache_dir) as scratch,
+            TemporaryFile(dir=self.runtime.cache_dir) as scratch,  # it has no name, so not even a kill leaves it behind
             tqdm(desc="tracking", total=frames + last - first, unit="frame", delay=2) as bar,
         ):
-            shelf = _Shelf(Path(scratch), self.runtime.cache_gb * 1e9)
+            shelf = _Shelf(
+                scratch, min(self.runtime.cache_gb * 1e9, shutil.disk_usage(self.runtime.cache_dir).free / 2)
+            )
 
             def sweep_back() -> Iterator[dict[int, Rle]]:
                 sessions: dict[int, Session] = {}
@@ -87,22 +90,25 @@ class Sam2Follower:
 
 
 class _Shelf:
-    def __init__(self, folder: Path, max_bytes: float) -> None:
-        self.folder, self.room = folder, min(max_bytes, shutil.disk_usage(folder).free / 2)
+    """Frames' features, one after another in a file, for as long as there is room."""
+
+    def __init__(self, file: BinaryIO, max_bytes: float) -> None:
+        self.file, self.room = file, max_bytes
+        self._places: dict[int, tuple[int, int]] = {}
 
     def put(self, index: int, features: Features) -> None:
         self.room -= sum(level.nbytes for level in features)
         if self.room >= 0:
             # Channels first, as they lie in memory: another layout would round later convolutions differently.
-            save_file(
-                {str(at): level.permute(1, 2, 0).contiguous() for at, level in enumerate(features)},
-                self.folder / str(index),
-            )
+            data = save({str(at): level.permute(1, 2, 0).contiguous() for at, level in enumerate(features)})
+            self._places[index] = self.file.seek(0, os.SEEK_END), self.file.write(data)
 
     def has(self, index: int) -> bool:
-        return (self.folder / str(index)).exists()
+        return index in self._places
 
     def take(self, index: int) -> Features | None:
         if not self.has(index):
             return None
-        return [level.permute(2, 0, 1) for _, level in sorted(load((self.folder / str(index)).read_bytes()).items())]
+        start, length = self._places[index]
+        self.file.seek(start)
+        return [level.permute(2, 0, 1) for _, level in sorted(load(self.file.read(length)).items())]
