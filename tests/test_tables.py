@@ -62,7 +62,7 @@ def save_workbook(path, formats=None, **sheets):
     [
         *((f"{other},A,B", "1,tea,milk") for other in ("Q", "n", "x", "#", "No.", "Unnamed: 0", "answer 1", "options")),
         *((f"A,B,{other}", "tea,milk,7") for other in ("question_id", "video_id", "task", "type", "qid", "idx")),
-        *((names, "tea,milk") for names in ("a0,a1", "a1,a2", "A),B)", "(A),(B)", "A.,B.", "1,2", "Answer A,Answer B")),
+        *((names, "tea,milk") for names in ("a0,a1", "c1,c2", "A),B)", "(A),(B)", "A.,B.", "1,2", "Answer A,Answer B")),
         *((names, "tea,milk") for names in ("option_a,option_b", "OptionA,OptionB", "choice-1,choice-2", "ans0,ans1")),
         ("B,A", "milk,tea"),
         ("A,B,x,y", "tea,milk,3,4"),
@@ -126,6 +126,8 @@ def test_files_as_people_save_them(read, clean, name, text):
         (f"{CSV}a\0.mp4,What?,tea,milk,B", "line 2: .*is not a path"),
         (with_columns("first,second", "tea,milk"), "line 2: the answer is B.*columns first, second, call those A, B"),
         (with_columns("pick from", "tea|milk"), "line 2: the answer is B.*columns pick from"),
+        (with_columns("\u0430,\u0431", "tea,milk", answer="\u0411"), "line 2: .*there are no choices"),
+        (f"{CSV}a.mp4,What?,,,B\nb.mp4,Why?,tea,milk,A", "line 2: the answer is B, and there are no choices: give"),
         (with_columns("x,y", "tea,milk"), "line 2: the answer is B.*columns x, y"),
         (with_columns("A,B,D", "tea,milk,water"), "line 2: the choice before the column d has no column"),
         (with_columns("option 2,option 3", "tea,milk"), "the choice before the column option 2"),
@@ -159,14 +161,16 @@ def test_what_only_looks_like_a_mistake_is_read_as_written(read):
         "a.mp4,Which sign?,'+' sign|[none],A,me,ok\n"
         'a.mp4,"Look, then say:\nwhat, if any?",A. Smith|B. Jones,B,me,ok\n'
         'a.mp4,Is it 5" wide?,,yes,me,ok\n'
-        "a.mp4,What is on the door?,,B,me,ok\n"
+        "a.mp4,Which letter is on the door?,,B,me,ok\n"
     )
     assert [(sample.task.question, sample.task.choices, sample.answer) for sample in read(text)] == [
         ("Which sign?", ("'+' sign", "[none]"), "'+' sign"),
         ("Look, then say:\nwhat, if any?", ("A. Smith", "B. Jones"), "B. Jones"),
         ('Is it 5" wide?', (), "yes"),
-        ("What is on the door?", (), "B"),
+        ("Which letter is on the door?", (), "B"),
     ]
+    grades = read("video,question,answer,author,remarks\na.mp4,What grade?,B,me,ok\na.mp4,Why?,so,me,ok")
+    assert [sample.answer for sample in grades] == ["B", "so"]
 
 
 @pytest.mark.parametrize(
@@ -228,6 +232,7 @@ def test_times_as_a_clock_shows_them(read):
         ("s.xls", b"\xd0\xcf", "save it as .xlsx"),
         ("s.xlsx", CSV, "is no Excel workbook"),
         ("s.parquet", CSV, "as Parquet"),
+        ("s.json", json.dumps({"data": [LINE]}, indent=1), "one sample a line, or an array"),
         ("s.json", json.dumps([LINE, 3]), "item 2: not a dict"),
         ("s.json", json.dumps([LINE], indent=1)[:-3], "line 10: not valid JSON"),
         ("s.jsonl", json.dumps(LINE | {"spans": [[1, 2]]}), "line 1: spans belong in a track"),

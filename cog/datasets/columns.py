@@ -20,7 +20,7 @@ from cog.errors import UserError, some_of, unknown_key
 log = logging.getLogger(__name__)
 
 _CHOICE_COLUMN = re.compile(
-    r"(?P<stem>choice|option|opt|answer|ans|alternative|candidate|a(?=_?[0-9])|)(?!(?<=[a-z])s$)"
+    r"(?P<stem>choice|option|opt|answer|ans|alternative|candidate|[ac](?=_?[0-9])|)(?!(?<=[a-z])s$)"
     r"[ _-]?[(\[#]?(?P<place>[a-z]|[0-9]{1,2})[.:)\]]?"
 )
 _CHOICE_LISTS = ("options", "candidates", "alternatives", "answer_choices", "answer_options", "possible_answers")
@@ -52,6 +52,7 @@ class Columns:
         self._split: Any = None
         self._bare_letter: str | None = None
         """Where a letter first answered a question without choices."""
+        self._letters_name_choices = False
         self._beside_letters: dict[str, Any] | None = None
         """The unused cells that all such rows fill."""
         self._beside_texts: set[str] = set()
@@ -90,10 +91,14 @@ class Columns:
     def watch(self, row: Row, sample: Sample, where: str) -> None:
         """Note the signs of choices in columns that were not recognised."""
         task = sample.task
+        if task.choices and _LETTER_ANSWER.fullmatch(str(row["answer"])):
+            self._letters_name_choices = True
         if task.choices or task.kind != "question":
             return
         filled = {name: row[name] for name in _layout(tuple(row), self._known).notes if row[name] not in (None, "")}
-        if not _LETTER_ANSWER.fullmatch(sample.answer):
+        if not (
+            _LETTER_ANSWER.fullmatch(sample.answer) or (len(sample.answer) == 1 and sample.answer.lower() in filled)
+        ):
             if sample.answer not in filled.values():
                 self._beside_texts.update(filled)
         elif not re.search(r"(?i:letter)|\bB[.):]", task.question):  # it asks for one, or lists its own choices
@@ -107,6 +112,10 @@ class Columns:
             raise UserError(
                 f"{self._bare_letter}. If they are among the columns {some_of(list(cells), 8)}, call those A, B, ... "
                 "or choices; if not, delete those columns"
+            )
+        if self._bare_letter and self._letters_name_choices:
+            raise UserError(
+                f"{self._bare_letter}: give them, or put ' on both sides of a letter that is itself the answer"
             )
         if self._bare_letter:
             log.warning("%s, so a reply must be that very letter", self._bare_letter)

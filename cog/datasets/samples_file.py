@@ -147,6 +147,10 @@ def _records(path: Path) -> tuple[str, Iterable[tuple[int, Any]]]:
             if path.stat().st_size > MAX_ARRAY_BYTES:
                 raise UserError(f"{path} is past the limit of {MAX_ARRAY_BYTES:,} bytes for an array: use JSON Lines")
             return "item", enumerate(read_json(path), 1)
+        if re.match(r"\{ *\n", start):
+            raise UserError(
+                f"{path} has a JSON object over several lines: write one sample a line, or an array of them"
+            )
         if re.match(r'\{\s*"', start) or suffix in (".json", ".jsonl", ".ndjson") or not start:
             return "line", read_json_lines(path)
 

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import Field, RootModel
 
-from cog.datasets.published import Published, find_file, first_existing
+from cog.datasets.published import Published, find_file
 from cog.datasets.vos.clips import Clip, Query
 from cog.datasets.vos.masks import BinaryFolders, LabelMaps, RunLengths
 from cog.errors import UserError
@@ -136,7 +136,7 @@ def read_reason_vos(root: Path, split: str) -> Iterator[Clip]:
 def read_ref_sav(root: Path, videos: Mapping[str, _SavVideo]) -> Iterator[Clip]:
     """Each video has a mask file of its own, so only those of the given `ref_sav_videos` are read."""
     for name, video in videos.items():
-        path = _sav_file(root, video.anno_path)
+        path = root / "sam_v_full" / video.anno_path
         # Without its mask file a clip has no labelled frames, and reading its masks names that file.
         rows = read_model(path, _Masklets).masklet if path.exists() else []
         if len({len(row) for row in rows}) > 1:
@@ -148,21 +148,25 @@ def read_ref_sav(root: Path, videos: Mapping[str, _SavVideo]) -> Iterator[Clip]:
         names = {key: item.short_caps[0] for key, item in video.objects.items() if item.short_caps}
         frames = [f"{position * SAV_STRIDE:05}" for position in range(len(rows))]
         masks = RunLengths(path, rles.copy if rows else partial(read_json, path))
-        yield Clip(name, _sav_file(root, video.video_path), frames, queries, masks, SAV_FPS, SAV_STRIDE, names)
-
-
-def _sav_file(root: Path, name: str) -> Path:
-    """Ref-SAV says `sav_000/sav_train/sav_000/X`, and SA-V's archives unpack to `sav_train/sav_000/X`."""
-    listed = root / "sam_v_full" / name
-    unpacked = root / "sam_v_full" / re.sub(r"(sav_[0-9]+)/(?=sav_train/\1/)", "", name)
-    return first_existing(listed, unpacked) if (root / "sam_v_full/sav_train").is_dir() else listed
+        yield Clip(name, root / "sam_v_full" / video.video_path, frames, queries, masks, SAV_FPS, SAV_STRIDE, names)
 
 
 REF_SAV_FILES = ("sam_v_final_v3.json", "Ref-SAV.json")
 
 
 def ref_sav_videos(root: Path) -> dict[str, _SavVideo]:
-    return read_model(find_file(root, *REF_SAV_FILES), RootModel[dict[str, _SavVideo]]).root
+    videos = read_model(find_file(root, *REF_SAV_FILES), RootModel[dict[str, _SavVideo]]).root
+    if (root / "sam_v_full/sav_train").is_dir():
+        for video in videos.values():
+            video.video_path, video.anno_path = (
+                _as_unpacked(root, name) for name in (video.video_path, video.anno_path)
+            )
+    return videos
+
+
+def _as_unpacked(root: Path, name: str) -> str:
+    """Ref-SAV says `sav_000/sav_train/sav_000/X`, and SA-V's archives unpack to `sav_train/sav_000/X`."""
+    return name if (root / "sam_v_full" / name).exists() else re.sub(r"(sav_[0-9]+)/(?=sav_train/\1/)", "", name)
 
 
 def _read_label_maps(root: Path, split: str, fps: float) -> Iterator[Clip]:
