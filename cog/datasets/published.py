@@ -29,8 +29,9 @@ class Published(BaseModel):
         if not isinstance(fields, dict):
             return fields
         plain = {key.strip().lower().replace(" ", "_"): value for key, value in fields.items()}
-        # pandas turns the id 7 into 7.0.
-        return plain | {key: as_text(plain[key]) for key in plain if key.endswith("id") and type(plain[key]) is float}
+        # pandas turns the id 7 into 7.0, and a missing one into NaN.
+        floats = [key for key in plain if key.endswith("id") and isinstance(plain[key], float)]
+        return plain | {key: as_text(plain[key]) or None for key in floats}
 
 
 def find_file(root: Path, *names: str) -> Path:
