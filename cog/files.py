@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
+import socket
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -13,7 +15,7 @@ import xxhash
 
 from cog.errors import Model, UserError, located, validated
 
-FORMAT = 1
+FORMAT = 2
 """The version of everything that a run stores."""
 MAX_LINE_CHARACTERS = 20_000_000
 MAX_FILE_BYTES = 16_000_000_000
@@ -26,7 +28,10 @@ def _reading(path: Path) -> Iterator[TextIO]:
         with path.open(encoding="utf-8-sig") as file:
             yield file
     except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+        raise UserError(
+            f"{path} is not UTF-8 text (Excel's Unicode Text is UTF-16, and its plain CSV a Windows code page): "
+            'save it as UTF-8, in Excel as "CSV UTF-8" or as .xlsx'
+        ) from error
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from error
 
@@ -94,14 +99,46 @@ def publish(scratch: Path, path: Path) -> None:
 def atomically(path: Path, durable: bool = True) -> Iterator[Path]:
     """Yield a scratch name for a file or folder, which becomes `path` once the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.part")
+    sweep(path.parent)
+    scratch = path.with_name(f".{_host()}-{os.getpid()}-{uuid.uuid4().hex}.part")
     try:
-        yield scratch
-        (publish if durable else Path.replace)(scratch, path)
+        with writing(path):
+            yield scratch
+            (publish if durable else Path.replace)(scratch, path)
     finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        scratch.unlink(missing_ok=True)
+        remove(scratch)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """The system names no file when a write fails, as on a full disk, and a scratch name would not help."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and (error.filename is None or ".part" in str(error.filename)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
+
+
+@lru_cache(maxsize=4096)
+def sweep(folder: Path) -> None:
+    """Delete the scratch files that killed processes of this machine left. Once is enough for a command."""
+    for scratch in folder.glob(f".{_host()}-[0-9]*-*.part"):
+        import psutil
+
+        if not psutil.pid_exists(int(scratch.name.split("-")[1])):
+            remove(scratch)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _host() -> str:
+    return digest(socket.gethostname())[:8]
 
 
 def link(path: Path, folder: Path) -> None:
@@ -119,11 +156,15 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2) + "\n")
+    write_text(path, as_json(value))
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=2) + "\n"
 
 
 def write_json_lines(path: Path, values: Iterable[Any]) -> None:
-    with atomically(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+    with atomically(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace") as file:
         file.writelines(json.dumps(value, ensure_ascii=False) + "\n" for value in values)
 
 
@@ -133,10 +174,19 @@ def write_record(path: Path, record: dict[str, Any]) -> None:
 
 def read_record(path: Path) -> dict[str, Any]:
     record = read_json(path)
-    version = record.pop("format", None)
-    if version != FORMAT:
-        raise UserError(f"{path} has format {version}, and this version of chain-of-glimpse reads format {FORMAT}")
+    version = record.pop("format", None) if isinstance(record, dict) else None
+    if version not in range(1, FORMAT + 1):
+        raise UserError(f"{path} has format {version}, and this version of chain-of-glimpse reads up to {FORMAT}")
     return record
+
+
+def format_of(path: Path) -> int | None:
+    """None unless the file is a record of ours."""
+    try:
+        record = read_json(path)
+    except UserError:
+        return None
+    return record.get("format") if isinstance(record, dict) else None
 
 
 def digest(value: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from cog import ranks
 from cog.errors import UserError
-from cog.files import write_json_lines
+from cog.files import write_json_lines, writing
 
 T = TypeVar("T")
 Record = dict[str, Any]
@@ -16,9 +16,9 @@ Record = dict[str, Any]
 
 def read_journal(path: Path) -> list[Record]:
     """Read JSON Lines that grow a record at a time, and make the file ready for more."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a+b") as file:
-        file.seek(0)
+    if not path.exists():
+        return []
+    with path.open("r+b") as file:
         whole, _, torn = file.read().rpartition(b"\n")
         if torn:  # the process died while writing it
             file.truncate(file.tell() - len(torn))
@@ -29,19 +29,20 @@ def read_journal(path: Path) -> list[Record]:
 
 
 def append(path: Path, records: Sequence[Record]) -> None:
-    with path.open("a", encoding="utf-8") as file:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path), path.open("a", encoding="utf-8") as file:
         file.write("".join(json.dumps(record) + "\n" for record in records))
 
 
 def journalled(
-    items: Mapping[str, T], work: Callable[[list[T]], Iterator[Record]], batch_size: int, path: Path
+    items: Mapping[str, T], work: Callable[[list[T]], Iterator[Record]], batch_size: int, path: Path, field: str = "id"
 ) -> Iterator[Record]:
-    """Yield a record for each item, in order and on every rank, with the item's key as its `id`.
+    """Yield a record for each item, in order and on every rank, with the item's key as its `field`.
 
     Ranks take a batch each at a time, and only when a record is asked for that the journal lacks. A record with an
     `error` is yielded like any other, and done again by the next run.
     """
-    done = {record["id"]: record for record in ranks.on_main(lambda: _without_failures(path))}
+    done = {record[field]: record for record in ranks.on_main(lambda: _without_failures(path))}
     pending = [key for key in items if key not in done]
     size = batch_size * ranks.count()
     rounds = [pending[at : at + size] for at in range(0, len(pending), size)]
@@ -51,7 +52,7 @@ def journalled(
     def do(keys: Sequence[str]) -> dict[str, Record]:
         parts = ranks.together(lambda: list(islice(results, len(ranks.share(keys)))))
         fields = [record for part in parts for record in part]
-        records = {key: {"id": key, **record} for key, record in zip(keys, fields, strict=True)}
+        records = {key: {field: key, **record} for key, record in zip(keys, fields, strict=True)}
         ranks.on_main(lambda: append(path, list(records.values())))
         return records
 

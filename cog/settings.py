@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from cog.errors import UserError
 
 SCRIPTED = "scripted"
+OPENAI = "https://api.openai.com/v1"
 TEACHER = "teacher"
 """As `model`, this stands for the model that the teacher's settings describe."""
 
@@ -84,10 +85,12 @@ class Teacher(Settings):
     """A teacher of your own in its place, as module:name."""
     base_url: Annotated[str, AfterValidator(_without_credentials)] | None = None
     """An OpenAI-compatible endpoint; by default, OpenAI's."""
-    api_key_env: str = "OPENAI_API_KEY"
-    """The environment variable that holds the key."""
+    api_key_env: str | None = None
+    """The environment variable that holds the key. By default OPENAI_API_KEY, for OpenAI or OPENAI_BASE_URL only."""
+    same_as: Annotated[str, AfterValidator(_without_credentials)] | None = None
+    """The address that this server had before it moved, so that its stored replies still count."""
     request: dict[str, Any] = {}
-    """Extra request fields, such as temperature or logprobs. None is sent unasked."""
+    """Extra request fields, such as logprobs. null leaves one out."""
     concurrency: int = Field(32, ge=1, le=1024)
     """Requests in flight, over all questions."""
     timeout: float = Field(120, gt=0)
@@ -101,14 +104,24 @@ class Teacher(Settings):
     journal_dir: AbsolutePath | None = None
     """Where replies are kept, so that none is paid for twice; by default, `replies` in output_dir."""
     temperature: float = Field(1.0, gt=0)
-    """Sampling temperature of a local teacher."""
+    """Sampling temperature of the teacher."""
     error_rate: Share = 0.0
     """How often the scripted teacher looks in the wrong place, to give a search something to overcome."""
 
     @property
     def identity(self) -> dict[str, Any]:
         """What shapes an endpoint's replies."""
-        return self.model_dump(include={"model", "request"})
+        return self.model_dump(include={"model", "request"}) | {"server": self.server}
+
+    @property
+    def address(self) -> str:
+        return (self.base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI).rstrip("/")
+
+    @property
+    def server(self) -> str:
+        """The name under which an endpoint's replies are stored. OPENAI_BASE_URL may hold a password."""
+        parts = urlsplit(self.same_as or self.address)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{parts.path.rstrip('/')}"
 
     @property
     def kind(self) -> Literal["plugin", "scripted", "local", "endpoint"]:
@@ -305,8 +318,8 @@ class Recipe(Rules, Runtime):
 
     def optional_model(self) -> str | None:
         """With no `model`, a teacher that was named stands in for it."""
-        is_named = self.teacher.kind == "endpoint" and {"model", "base_url"} & self.teacher.model_fields_set
-        return self.model or (TEACHER if is_named else None)
+        is_named = self.teacher.base_url or "model" in self.teacher.model_fields_set
+        return self.model or (TEACHER if is_named and self.teacher.kind == "endpoint" else None)
 
     def require_model(self) -> str:
         if not (model := self.optional_model()):

@@ -19,8 +19,11 @@ class Spool(Sequence[T]):
         weakref.finalize(self, self._file.close)
         self._offsets, self._lock = array("q"), threading.Lock()
         for item in items:
-            self._offsets.append(self._file.tell())
-            pickle.dump(item, self._file)
+            try:
+                self._offsets.append(self._file.tell())
+                pickle.dump(item, self._file)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, tempfile.gettempdir()) from error
 
     def __len__(self) -> int:
         return len(self._offsets)

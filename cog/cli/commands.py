@@ -10,7 +10,7 @@ from typing import Any
 
 from cog.cli.display import show_comparison, show_figures, show_scores, show_segmentation, show_study, show_table
 from cog.errors import UserError
-from cog.pipeline.recipes import RECIPE_FILE, TRAINED_STAGES, holds_training, load_recipe, resolve_model
+from cog.pipeline.recipes import RECIPE_FILE, TRAINED_STAGES, holds_training, load_recipe, recipe_to_view, resolve_model
 from cog.settings import Recipe
 
 Result = dict[str, Any]
@@ -30,11 +30,7 @@ def recipe_for(arguments: Namespace, overrides: dict[str, Any]) -> Recipe:
     config = arguments.config or ("demo" if name == "demo" else None)
     overrides = overrides | ({"segment.online": True} if getattr(arguments, "online", False) else {})
     if name == "report":
-        if not (arguments.run / RECIPE_FILE).is_file():
-            raise UserError(f"{arguments.run} is not a run folder: it has no {RECIPE_FILE}")
-        # Drawing a run needs neither its model nor its trainers, whose fields take seconds to check.
-        unneeded: Result = {"model": None, "sft": {}, "grpo": {}, "output_dir": arguments.run}
-        config, overrides = arguments.run / RECIPE_FILE, unneeded | overrides
+        return recipe_to_view(arguments.run, overrides)
     folder = Path(str(overrides.get("output_dir"))).expanduser()
     if not config and COMMANDS[name].call is _stage and holds_training(folder):
         config = folder / RECIPE_FILE
@@ -44,16 +40,14 @@ def recipe_for(arguments: Namespace, overrides: dict[str, Any]) -> Recipe:
 
 
 def _stage(recipe: Recipe, arguments: Namespace) -> Result:
-    from cog.pipeline.run import Run
+    from cog.pipeline.run import open_run
 
-    if getattr(arguments, "dry_run", False):
-        from cog.pipeline.data import load_split
-        from cog.pipeline.estimate import estimate_search
-
-        return estimate_search(recipe, load_split(recipe, training=True)[0], recipe.require_output_dir() / "search")
-    run = Run(recipe, training=arguments.command != "eval")
-    stages = {"search": run.search, "sft": run.sft, "grpo": run.grpo, "eval": run.evaluate}
-    return stages.get(arguments.command, run.all)()
+    dry = getattr(arguments, "dry_run", False)
+    with open_run(recipe, training=arguments.command != "eval", dry=dry) as run:
+        if dry:
+            return run.estimate(whole=arguments.command == "run")
+        stages = {"search": run.search, "sft": run.sft, "grpo": run.grpo, "eval": run.evaluate}
+        return stages.get(arguments.command, run.all)()
 
 
 def _prepare(recipe: Recipe, arguments: Namespace) -> Result:
@@ -179,8 +173,11 @@ COMMANDS = {
         arguments={
             "name": {"help": f"{_BENCHMARKS}, or sa2va"},
             **_DATA_SET,
-            "--output": {"type": Path, "help": "by default, NAME_SPLIT.jsonl"},
-            "--skip_missing": {"action": "store_true", "help": "leave out samples whose video is not there"},
+            "--output": {
+                "type": Path,
+                "help": "a .jsonl, .json, .parquet, .csv, .tsv or .xlsx file; by default, NAME_SPLIT.jsonl",
+            },
+            "--skip_missing": {"action": "store_true", "help": "leave out samples whose video or masks are not there"},
             "--ask_teacher": {"action": "store_true", "help": "for sa2va: the teacher writes questions too"},
         },
     ),

@@ -18,15 +18,16 @@ def show_table(result: Result) -> str:
         return show_figures(result)
     stages = result["by_stage"]
     more = [name for name in result["intervals"] if name not in ("accuracy", "evidence")]
-    rows: list[Sequence[Any]] = [
-        ("stage", "accuracy", "95% interval", "evidence", *more, "malformed", "failed", "count")
-    ]
+    unreachable = ["unreachable"] if result["metrics"]["unreachable"] else []
+    counts = ["glimpses", *unreachable, "malformed", "failed", "count"]
+    rows: list[Sequence[Any]] = [("stage", "accuracy", "95% interval", "evidence", *more, *counts)]
     for stage, scores in stages.items():
-        figures = [scores[name] for name in ("evidence", *more, "malformed", "failed", "count")]
+        figures = [scores[name] for name in ("evidence", *more, *counts)]
         rows.append((stage, scores["accuracy"], scores["intervals"]["accuracy"], *figures))
         if "accuracy_blank_crops" in scores:
             rows.append((f"{stage}, blank crops", scores["accuracy_blank_crops"]))
-    parts = [_columns(rows), _groups(list(stages.values())[-1]["groups"])]
+    warnings = "\n".join(f"Warning: {warning}." for warning in result["warnings"])
+    parts = [_columns(rows), _groups(list(stages.values())[-1]["groups"]), warnings]
     return "\n\n".join(
         filter(
             None,

@@ -10,14 +10,17 @@ from typing import Any
 
 from tqdm import tqdm
 
-from cog.episode.rewards import reward
+from cog import ranks
+from cog.episode.rewards import check_evidence, reward, unreachable
 from cog.episode.samples import Sample, Task
 from cog.episode.voting import Prediction
 from cog.errors import SampleError, UserError, some_of
 from cog.evaluation.benchmarks import Guess, benchmark_scores, groups_of
 from cog.evaluation.metrics import summarise
+from cog.evaluation.sanity import constant_answer
+from cog.files import digest, write_json_lines
 from cog.journal import Record, journalled
-from cog.video.decode import digest_video
+from cog.video.pictures import Overview
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +44,17 @@ def evaluate(
 
     places: dict[Path, int] = {}
     by_video = sorted(samples, key=lambda sample: places.setdefault(sample.task.video, len(places)))
-    records = journalled({sample.task.id: sample for sample in by_video}, work, batch_size, path)
-    return list(tqdm(records, title, total=len(samples), unit="sample"))
+    done = journalled({prediction_key(sample): sample for sample in by_video}, work, batch_size, path, "key")
+    stored = list(tqdm(done, title, total=len(samples), unit="sample"))
+    records = [record | {"id": sample.task.id} for record, sample in zip(stored, by_video, strict=True)]
+    if records != stored:  # the samples have been given other ids
+        ranks.on_main(lambda: write_json_lines(path, records))
+    return records
+
+
+def prediction_key(sample: Sample) -> str:
+    """Of all that its record holds, but for the id."""
+    return digest([sample.key, groups_of(sample), sample.source])
 
 
 def summarise_predictions(records: Sequence[Record]) -> dict[str, Any]:
@@ -55,11 +67,16 @@ def summarise_predictions(records: Sequence[Record]) -> dict[str, Any]:
         log.warning(
             "%d predictions failed, count as wrong, and are tried again next time: %s", len(failed), some_of(errors)
         )
+    if outside := [record["label_fault"] for record in records if "label_fault" in record]:
+        log.warning("%d samples can earn no evidence. %s", len(outside), outside[0])
     summary = summarise(records)
     return {
         **{"accuracy": None, "evidence": None} | summary.pop("metrics"),
         "malformed": sum(record["answer"] is None for record in records) - len(failed),
         "failed": len(failed),
+        "glimpses": fmean(len(record.get("glimpses", ())) for record in records),
+        "unreachable": sum(bool(record.get("unreachable")) for record in records),
+        "constant_answer": constant_answer(records),
         "seconds_per_sample": fmean(record["seconds"] for record in records),
         **summary,
     }
@@ -91,6 +108,19 @@ def _record(sample: Sample, outcome: Prediction | SampleError) -> Record:
         record, score = outcome.to_dict(), reward(sample, outcome.trajectory, alpha=0)
         guess = Guess(outcome.trajectory.choice, record["spans"])
         scores = {"accuracy": score.answer} | ({} if score.evidence is None else {"evidence": score.evidence})
+        record |= _unseen_evidence(sample, outcome.trajectory.overview)
     if sample.source and sample.task.choices:
         scores |= benchmark_scores(sample, guess)
-    return record | {"video": digest_video(sample.task.video)[:16], "groups": groups_of(sample), "scores": scores}
+    task = sample.task
+    about = {"task": task.key, "video": str(task.video_digest)[:16], "groups": groups_of(sample)}
+    return {"id": task.id, **record, **about, "scores": scores}
+
+
+def _unseen_evidence(sample: Sample, overview: Overview) -> Record:
+    """A wrong span is the label's fault, so the answer still counts."""
+    record: Record = {"unreachable": count} if (count := unreachable(sample, overview)) else {}
+    try:
+        check_evidence(sample, overview.video)
+    except SampleError as error:
+        record["label_fault"] = str(error)
+    return record

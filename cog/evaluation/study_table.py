@@ -12,7 +12,9 @@ from cog.errors import UserError
 from cog.evaluation.metrics import compare, intervals, means
 from cog.files import atomically, write_text
 from cog.journal import Record
+from cog.ownership import owning
 
+TABLE_FILES = {"markdown": "table.md", "csv": "table.csv", "plot": "plot.png"}
 SHOWN = ("accuracy", "evidence", "acc_gqa", "miou", "J&F")
 
 Seeds = Mapping[int, Sequence[Record]]
@@ -114,8 +116,9 @@ def plot(table: Sequence[Row], path: Path) -> None:
 
 
 def save_table(table: Sequence[Row], folder: Path) -> dict[str, str]:
-    paths = {"markdown": folder / "table.md", "csv": folder / "table.csv", "plot": folder / "plot.png"}
-    write_text(paths["markdown"], as_markdown(table))
-    write_text(paths["csv"], as_csv(table))
-    plot(table, paths["plot"])
+    paths = {kind: folder / name for kind, name in TABLE_FILES.items()}
+    with owning(*paths.values()):
+        write_text(paths["markdown"], as_markdown(table))
+        write_text(paths["csv"], as_csv(table))
+        plot(table, paths["plot"])
     return {kind: str(path) for kind, path in paths.items()}

@@ -14,11 +14,12 @@ from cog.episode.samples import LETTERS, Sample, Task
 from cog.episode.trajectory import Trajectory
 from cog.errors import UserError
 from cog.evaluation.benchmarks import Guess
-from cog.evaluation.runner import Predict, evaluate, summarise_predictions
+from cog.evaluation.runner import Predict, evaluate, prediction_key, summarise_predictions
 from cog.evaluation.submissions import FORMATS, write_submission
-from cog.files import digest, read_json, read_json_lines, write_record
+from cog.files import digest_each, read_json, read_json_lines, read_record, write_record
 from cog.journal import Record
-from cog.pipeline.data import fingerprint
+from cog.keys import key
+from cog.ownership import locked_for_all_ranks
 from cog.pipeline.reasoner import Reasoner, manner
 from cog.policies.checkpoint import identify
 from cog.settings import TEACHER, Recipe, Rules
@@ -28,6 +29,7 @@ from cog.video.pictures import Overview
 
 PREDICTIONS = "predictions.jsonl"
 METRICS = "metrics.json"
+REPORT = "report.html"
 
 
 class Evaluator:
@@ -41,16 +43,18 @@ class Evaluator:
 
         settings = self._settings(source) | {"blank_crops": blank_crops}
         # Named by its settings, so that other settings add predictions and never replace them.
-        folder = self.run / "eval" / f"{name}-{digest(settings)[:8]}"
-        is_done = ranks.on_main((folder / "result.json").exists)
+        folder = self.run / "eval" / f"{name}-{key(settings)[:8]}"
         title = f"eval {name}" + (", blank crops" if blank_crops else "")
-        records = evaluate(self.samples, load, self.recipe.eval.batch_size, folder / PREDICTIONS, title)
-        result = summarise_predictions(records) | {"predictions": f"eval/{folder.name}/{PREDICTIONS}"}
-        if not is_done:
+        with locked_for_all_ranks(folder):  # the runs of several studies may share it
+            records = evaluate(self.samples, load, self.recipe.eval.batch_size, folder / PREDICTIONS, title)
+            result = summarise_predictions(records) | {"predictions": f"eval/{folder.name}/{PREDICTIONS}"}
+            result["samples_file"] = str(self.recipe.eval_samples or self.recipe.samples or "") or None
             ranks.on_main(lambda: self._keep(folder, settings, result, records))
         return result | {"settings": settings}
 
     def _keep(self, folder: Path, settings: dict[str, Any], result: dict[str, Any], records: list[Record]) -> None:
+        if (folder / "result.json").exists() and read_record(folder / "result.json") == result:
+            return
         write_record(folder / "settings.json", settings)
         if len(sources := {sample.source for sample in self.samples}) == 1 and (source := sources.pop()) in FORMATS:
             guesses = {
@@ -65,7 +69,7 @@ class Evaluator:
 
     @cached_property
     def _fingerprint(self) -> str:
-        return fingerprint(self.samples)
+        return digest_each(sorted(map(prediction_key, self.samples)))
 
     def _settings(self, source: str) -> dict[str, Any]:
         recipe, (rules, decoding) = self.recipe, manner(source, self.recipe)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ from PIL import Image
 
 from cog.episode.samples import Task
 from cog.errors import UserError
+from cog.ownership import locked
+from cog.pipeline.migration import upgrade_folder
 from cog.pipeline.thinkvideo import ThinkVideo
 from cog.settings import Recipe
 from cog.spool import Spool
@@ -60,9 +62,7 @@ def segmenting_task(video: str | Path, query: str, recipe: Recipe) -> Task:
 
 def segment(task: Task, recipe: Recipe) -> Segmentation:
     video, folder = task.open(), recipe.output_dir
-    if folder:
-        check_folder(folder, task.video)
-    with ThinkVideo(recipe) as parts:
+    with _claimed(folder, task.video), ThinkVideo(recipe) as parts:
         instances, reasoning = parts.select(task)
         described = [
             {"index": number, "keyframe": each.keyframe, "seconds": float(video.seconds[each.keyframe])}
@@ -91,12 +91,10 @@ def segment_stream(source: Task | Frames, query: str, recipe: Recipe, summary: d
     """Yield each frame's labels before the next is read. `summary` is kept up to date."""
     video, folder = source.open() if isinstance(source, Task) else None, recipe.output_dir
     frames = (frame for _, frame in video.read(range(len(video.seconds)))) if video else map(_as_image, source)  # type: ignore[arg-type]
-    if folder:
-        check_folder(folder, video.path if video else None)
     summary |= {"query": query, "found": False, "frames": 0, "keyframes": 0, "no_verdict": 0, **_paths(folder)}
-    with ThinkVideo(recipe) as parts:
+    with _claimed(folder, video.path if video else None), ThinkVideo(recipe) as parts:
         summary["selector"], write = parts.kind, None
-        for index, moment in enumerate(parts.stream(frames, query, source.id if isinstance(source, Task) else query)):
+        for index, moment in enumerate(parts.stream(frames, query, source if isinstance(source, Task) else None)):
             _note(summary, moment)
             if folder and not write:  # earlier output is cleared only once the models and the source have worked
                 write = parts.enter_context(writing(folder, summary))
@@ -112,6 +110,15 @@ def segment_stream(source: Task | Frames, query: str, recipe: Recipe, summary: d
     if summary["no_verdict"]:
         log.warning("%d replies were no verdict, and left the target as it was", summary["no_verdict"])
     _say_if_empty(summary)
+
+
+@contextmanager
+def _claimed(folder: Path | None, video: Path | None) -> Iterator[None]:
+    with locked(folder) if folder else nullcontext():
+        if folder:
+            upgrade_folder(folder)
+            check_folder(folder, video)
+        yield
 
 
 def frame_name(video: Video | None, index: int) -> str:

@@ -15,11 +15,14 @@ from cog.datasets import catalogue
 from cog.datasets.vos.clips import Clip, Query
 from cog.errors import SampleError, UserError, some_of
 from cog.evaluation.mask_scoring import listed_clips, score_clips
-from cog.files import digest, digest_each, write_json, write_json_lines, write_record, write_text
+from cog.files import as_json, digest_each, write_json_lines, write_record
 from cog.journal import Record, journalled
+from cog.keys import key
+from cog.ownership import check_ours, locked_for_all_ranks, write_owned
 from cog.pipeline.data import draw
 from cog.pipeline.evaluating import METRICS, PREDICTIONS
-from cog.pipeline.recipes import RECIPE_FILE, dump_recipe, holds_training
+from cog.pipeline.migration import upgrade_folder
+from cog.pipeline.recipes import check_recipe_file, holds_training, save_recipe
 from cog.pipeline.thinkvideo import ThinkVideo
 from cog.policies.checkpoint import identify
 from cog.settings import TEACHER, Recipe, Rules
@@ -31,10 +34,18 @@ log = logging.getLogger(__name__)
 
 def segment_set(recipe: Recipe, shared: Path | None = None) -> dict[str, Any]:
     """A rerun does only the videos that are left. Other settings get a folder of their own."""
-    run, settings = recipe.require_output_dir(), recipe.segment
-    name = catalogue.clip_set_name(settings.dataset or "")
+    run, name = recipe.require_output_dir(), catalogue.clip_set_name(recipe.segment.dataset or "")
     if holds_training(run):
         raise UserError(f"{run} holds a training run, whose recipe and metrics this would replace: use another folder")
+    with locked_for_all_ranks(run):
+        ranks.on_main(lambda: upgrade_folder(run))
+        ranks.on_main(lambda: check_recipe_file(recipe))
+        ranks.on_main(lambda: check_ours(run / METRICS))
+        return _segment_set(name, recipe, shared)
+
+
+def _segment_set(name: str, recipe: Recipe, shared: Path | None) -> dict[str, Any]:
+    run, settings = recipe.require_output_dir(), recipe.segment
     root = settings.root or (draw(recipe, shared) if name == catalogue.WORLD and recipe.world else None)
     if not root:
         raise UserError(f"give --segment.root, the folder of {name}")
@@ -43,7 +54,7 @@ def segment_set(recipe: Recipe, shared: Path | None = None) -> dict[str, Any]:
         raise UserError(f"{root}: {len(missing)} videos are missing: {some_of(missing)}")
     with ThinkVideo(recipe) as parts:
         shaping = _settings(recipe, parts.model, clips)
-        folder = run / f"segment-{digest(shaping)[:8]}"
+        folder = run / f"segment-{key(shaping)[:8]}"
         ranks.on_main(lambda: write_record(folder / "settings.json", shaping))
 
         def work(pending: list[Clip]) -> Iterator[Record]:
@@ -67,10 +78,9 @@ def _score(
 ) -> dict[str, Any]:
     summary, records = score_clips(name, clips, folder / "masks")
     write_json_lines(folder / PREDICTIONS, (queries[record["id"]] | record for record in records))
-    write_json(
-        folder.parent / METRICS, {"segment": summary["metrics"] | {"predictions": f"{folder.name}/{PREDICTIONS}"}}
-    )
-    write_text(folder.parent / RECIPE_FILE, dump_recipe(recipe))
+    metrics = summary["metrics"] | {"predictions": f"{folder.name}/{PREDICTIONS}"}
+    write_owned(folder.parent / METRICS, as_json({"segment": metrics}))
+    save_recipe(recipe)
     return summary
 
 
@@ -79,7 +89,8 @@ def _settings(recipe: Recipe, model: str | None, clips: Sequence[Clip]) -> dict[
     settings = recipe.model_dump(mode="json", include=named, exclude={"segment": {"root"}, "eval": {"batch_size"}})
     settings["model"] = recipe.teacher.identity if model == TEACHER else model and identify(model)
     texts = ((digest_video(clip.video), [(query.id, query.text) for query in clip.queries]) for clip in clips)
-    return settings | {"samples": digest_each(texts)}
+    others = (recipe.segment.tracker, recipe.segment.segmenter_model, recipe.detector.model)
+    return settings | {"samples": digest_each(texts), "weights": [name and identify(name) for name in others]}
 
 
 def _segment_clip(parts: ThinkVideo, clip: Clip, masks: Path) -> Record:
@@ -96,7 +107,7 @@ def _segment_clip(parts: ThinkVideo, clip: Clip, masks: Path) -> Record:
             if index in names:
                 write_binary_mask(masks / query.folder / f"{names[index]}.png", labels > 0)
     except SampleError as error:
-        records = {key: record | {"error": str(error)} for key, record in records.items()}
+        records = {name: record | {"error": str(error)} for name, record in records.items()}
     seconds = (time.perf_counter() - started) / len(records)
     errors = [record["error"] for record in records.values() if "error" in record]
     return {"queries": [record | {"seconds": seconds} for record in records.values()]} | (
@@ -122,7 +133,7 @@ def _online(parts: ThinkVideo, clip: Clip, records: dict[str, Record]) -> Iterat
         record = records[query.id]
         record |= {"keyframes": [], "no_verdict": 0}
         frames = (frame for _, frame in video.read(range(len(video.seconds))))
-        for index, moment in enumerate(parts.stream(frames, query.text, query.id)):
+        for index, moment in enumerate(parts.stream(frames, query.text, clip.task(query.id, query.text))):
             record["keyframes"] += [index] * moment.is_keyframe
             record["no_verdict"] += bool(moment.verdict and moment.verdict.accepted is None)
             yield query, index, moment.labels

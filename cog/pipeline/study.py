@@ -5,19 +5,22 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from cog import ranks
 from cog.errors import UserError, located
-from cog.evaluation.study_table import save_table, tabulate
+from cog.evaluation.study_table import TABLE_FILES, save_table, tabulate
 from cog.files import digest
 from cog.journal import Record
+from cog.keys import flatten
+from cog.ownership import check_ours, locked_for_all_ranks
 from cog.pipeline.evaluating import read_predictions
-from cog.pipeline.recipes import flatten, vary
-from cog.pipeline.run import Run
+from cog.pipeline.migration import upgrade_folder
+from cog.pipeline.recipes import vary
+from cog.pipeline.run import open_run
 from cog.settings import Recipe
 
 log = logging.getLogger(__name__)
@@ -31,13 +34,26 @@ def run_study(recipe: Recipe) -> dict[str, Any]:
         with located(f"cell {name}"):
             runs.append((name, vary(recipe, {"teacher.journal_dir": recipe.journal_dir} | changes | place)))
     rows: dict[str, dict[int, list[Record]]] = defaultdict(dict)
-    with patch.dict(os.environ, WANDB_RUN_GROUP=os.environ.get("WANDB_RUN_GROUP", folder.name)):
+    with locked_for_all_ranks(folder), _wandb_group(folder.name):
+        ranks.on_main(lambda: upgrade_folder(folder))
+        ranks.on_main(lambda: check_ours(*(folder / name for name in TABLE_FILES.values())))
         for number, (name, cell) in enumerate(runs, 1):
             log.info("run %d of %d: %s, seed %d", number, len(runs), name, cell.seed)
             for stage, records in _run_cell(cell, recipe.study.store or folder / "stages").items():
                 rows[f"{name}: {stage}" if len(cell.study.stages) > 1 else name][cell.seed] = records
-    table = tabulate(rows, recipe.study.groups)
-    return {"table": table, **ranks.on_main(lambda: save_table(table, folder))}
+        table = tabulate(rows, recipe.study.groups)
+        return {"table": table, **ranks.on_main(lambda: save_table(table, folder))}
+
+
+@contextmanager
+def _wandb_group(name: str) -> Iterator[None]:
+    is_users = "WANDB_RUN_GROUP" in os.environ
+    os.environ.setdefault("WANDB_RUN_GROUP", name)
+    try:
+        yield
+    finally:
+        if not is_users:
+            del os.environ["WANDB_RUN_GROUP"]
 
 
 def cells(recipe: Recipe) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -60,11 +76,11 @@ def _run_cell(recipe: Recipe, shared: Path) -> dict[str, list[Record]]:
         segment_set(recipe, shared)
         return {"segment": ranks.on_main(lambda: read_predictions(recipe.require_output_dir()))}
     stages: list[str] = list(recipe.study.stages)
-    run = Run(recipe, training=stages != ["base"], shared=shared)
-    trained = run.grpo() if "grpo" in stages else run.sft() if "sft" in stages else {}
-    # With no hard sample GRPO changes nothing, so its model is the SFT one.
-    stands_for = {stage: "sft" if stage == "grpo" and not trained["steps"] else stage for stage in stages}
-    scored = run.evaluate(list(stands_for.values()) if trained else None)["by_stage"]
+    with open_run(recipe, training=stages != ["base"], shared=shared) as run:
+        trained = run.grpo() if "grpo" in stages else run.sft() if "sft" in stages else {}
+        # With no hard sample GRPO changes nothing, so its model is the SFT one.
+        stands_for = {stage: "sft" if stage == "grpo" and not trained["steps"] else stage for stage in stages}
+        scored = run.evaluate(list(stands_for.values()) if trained else None)["by_stage"]
     return {
         stage: ranks.on_main(lambda name=name: read_predictions(run.folder, name if name in scored else None))  # type: ignore[misc]
         for stage, name in stands_for.items()

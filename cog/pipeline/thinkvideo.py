@@ -73,10 +73,12 @@ class ThinkVideo(ExitStack):
 
         return map(by_query, self.tracker.track(video, instances) if instances else ([] for _ in video.seconds))
 
-    def stream(self, frames: Iterable[Image.Image], query: str, name: str) -> Iterator[Moment]:
+    def stream(self, frames: Iterable[Image.Image], query: str, task: Task | None) -> Iterator[Moment]:
         is_chat = self.kind == "chat"
         judge = (
-            ChatJudge(self._chat(name), self.settings.think) if is_chat else LenientJudge(once=self.kind == "random")
+            ChatJudge(self._chat(task or query), self.settings.think)
+            if is_chat
+            else LenientJudge(once=self.kind == "random")
         )
         return segment_online(frames, query, judge, self.segmenter, self.tracker, self.settings.every)
 
@@ -115,12 +117,16 @@ class ThinkVideo(ExitStack):
         return selectors.SurestSelector(self.segmenter, settings.candidates)
 
     @cached_property
-    def _chat(self) -> Callable[[str], ChatModel]:
+    def _chat(self) -> Callable[[Task | str], ChatModel]:
         if self.model == TEACHER:
             from cog.policies.remote.endpoint import connect
 
             open_topic = self.enter_context(connect(self.recipe.teacher, self.recipe.journal_dir))
-            return lambda name: open_topic(f"segment {self.recipe.seed} {name}")
+            purpose = f"segment {self.recipe.seed}"
+            # A live stream has only its query to go by.
+            return lambda about: (
+                open_topic(purpose, about) if isinstance(about, Task) else open_topic(f"{purpose} {about}")
+            )
         from cog.policies.stock_chat import StockChat
 
         model = StockChat(self.recipe.require_model(), self.recipe.dtype, self.settings.max_tokens)

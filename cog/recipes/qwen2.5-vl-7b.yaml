@@ -8,7 +8,7 @@ crop_size: 336  # ours
 max_glimpses: 4  # ours
 
 teacher:
-  model: gpt-4o  # paper; OpenAI retires it on 2027-01-14
+  model: gpt-5.4-mini  # ours: OpenAI retires the paper's gpt-4o on 2027-01-14
 
 search:
   detect: true  # paper; the choice of detector is ours

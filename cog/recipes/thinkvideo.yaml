@@ -1,9 +1,10 @@
-# ThinkVideo with the paper's three models, for `glimpse segment`. It has never been run with them.
+# ThinkVideo as in its paper, for `glimpse segment`. It has never been run with them.
 model: teacher
 
 teacher:
-  model: gpt-4o  # paper, though a snapshot that is already retired; OpenAI retires this one on 2027-01-14
-  request: {temperature: 0.5, max_completion_tokens: 2500}  # paper
+  model: gpt-5.4-mini  # ours: OpenAI retires the paper's gpt-4o on 2027-01-14
+  temperature: 0.5  # paper
+  request: {max_completion_tokens: 2500}  # paper
 
 segment:
   candidates: 8  # paper

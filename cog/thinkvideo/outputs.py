@@ -13,13 +13,14 @@ import numpy as np
 from PIL import Image
 
 from cog.errors import UserError
-from cog.files import atomically, read_record, write_record
+from cog.files import atomically, read_record, remove, write_record
+from cog.ownership import check_ours, owning
 from cog.video.drawing import with_masks
 from cog.video.masks import encode_rle, write_label_map
 
 SUMMARY = "segmentation.json"
 EARLIER = "replaced_segmentation"
-_OUTPUTS = ("masks", "union", "rle.jsonl", "overlay.mp4")
+OUTPUTS = ("masks", "union", "rle.jsonl", "overlay.mp4")
 _CLOCK = Fraction(1, 90_000)
 
 Write = Callable[[str, float, Image.Image, np.ndarray, dict[str, Any]], None]
@@ -29,18 +30,30 @@ def check_folder(folder: Path, video: Path | None) -> None:
     """An earlier segmentation is replaced. Anything else that has one of our names is the user's."""
     if video and (
         video.resolve() == folder.resolve()
-        or any(video.resolve().is_relative_to((folder / name).resolve()) for name in (*_OUTPUTS, EARLIER))
+        or any(video.resolve().is_relative_to((folder / name).resolve()) for name in (*OUTPUTS, EARLIER))
     ):
         raise UserError(f"the output in {folder} would replace or join the video {video}: use another folder")
-    if not (folder / SUMMARY).exists() and (taken := [name for name in _OUTPUTS if (folder / name).exists()]):
-        raise UserError(f"{folder} already holds {taken[0]}, which is not from `glimpse segment`: use another folder")
+    check_ours(*_paths(folder))
 
 
 @contextmanager
 def writing(folder: Path, summary: dict[str, Any]) -> Iterator[Write]:
     """Yield a function of a frame's name, time, picture, labels and notes. `summary` is saved as it is at the end."""
-    _set_aside(folder)
-    write_record(folder / SUMMARY, summary | {"finished": False})
+    with owning(*_paths(folder)):
+        _set_aside(folder)
+        write_record(folder / SUMMARY, summary | {"finished": False})
+        with _writing_frames(folder) as write:
+            yield write
+        write_record(folder / SUMMARY, summary | {"finished": True})
+        remove(folder / EARLIER)
+
+
+def _paths(folder: Path) -> list[Path]:
+    return [folder / name for name in (SUMMARY, EARLIER, *OUTPUTS)]
+
+
+@contextmanager
+def _writing_frames(folder: Path) -> Iterator[Write]:
     for name in ("masks", "union"):
         shutil.rmtree(folder / name, ignore_errors=True)
         (folder / name).mkdir()
@@ -71,8 +84,6 @@ def writing(folder: Path, summary: dict[str, Any]) -> Iterator[Write]:
 
         yield write
         film.mux(film.streams.video[0].encode())
-    write_record(folder / SUMMARY, summary | {"finished": True})
-    shutil.rmtree(folder / EARLIER, ignore_errors=True)
 
 
 def _set_aside(folder: Path) -> None:
@@ -80,6 +91,6 @@ def _set_aside(folder: Path) -> None:
     if (folder / SUMMARY).exists() and read_record(folder / SUMMARY)["finished"]:
         (folder / EARLIER).mkdir(exist_ok=True)
         shutil.copyfile(folder / SUMMARY, folder / EARLIER / SUMMARY)
-        for name in (name for name in _OUTPUTS if (folder / name).exists()):
+        for name in (name for name in OUTPUTS if (folder / name).exists()):
             shutil.rmtree(folder / EARLIER / name, ignore_errors=True)
             (folder / name).replace(folder / EARLIER / name)

@@ -56,13 +56,13 @@ class ChatSelector:
     """The paper's selector: any chat model reasons over a strip of candidates, and describes each target."""
 
     def __init__(
-        self, model: Callable[[str], ChatModel], candidates: int, strip_size: int, think: bool, attempts: int
+        self, model: Callable[[Task], ChatModel], candidates: int, strip_size: int, think: bool, attempts: int
     ) -> None:
         self.model, self.candidates, self.strip_size = model, candidates, strip_size
         self.think, self.attempts = think, attempts
 
     def select(self, task: Task) -> Selection:
-        video, model = task.open(), self.model(task.id)
+        video, model = task.open(), self.model(task)
         indices = candidate_frames(len(video.seconds), self.candidates)
         strip = Picture.of(strip_of([frame for _, frame in video.read(indices)], self.strip_size))
         prompt = TASK.format(count=len(indices), query=task.question) + THINK * self.think + FORM
@@ -117,5 +117,5 @@ class RandomSelector:
         self.seed = seed
 
     def select(self, task: Task) -> Selection:
-        keyframe = random.Random(f"{self.seed} {task.id} {task.question}").randrange(len(task.open().seconds))
+        keyframe = random.Random(f"{self.seed} {task.key}").randrange(len(task.open().seconds))
         return Selection([Instance(keyframe, task.question)], "A frame at random.")

@@ -4,17 +4,23 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from cog.episode.samples import Task
 from cog.errors import SampleError
 from cog.files import FORMAT, digest, file_for
 from cog.journal import Record, append, read_journal
+from cog.keys import key
+from cog.ownership import RECORDS, locked
 from cog.policies.dialogue import Dialogue, Reply
-from cog.policies.remote.client import Client, tokens_of
+from cog.policies.remote.client import PASSING_REJECTION, Client, Request, tokens_of
+from cog.policies.remote.format1 import format1_server
+from cog.policies.remote.tokens import estimate_tokens
 from cog.settings import Teacher
 from cog.video.pictures import Picture, base64_jpeg, render
 
@@ -23,18 +29,20 @@ _FAILED_BEFORE = "failed"
 
 @contextmanager
 def connect(settings: Teacher, journal_dir: Path | None) -> Iterator[Callable[..., "Topic"]]:
-    """Yield a function that opens a topic by name. Topics share one limit and one budget."""
+    """Yield a function that opens a topic. Topics share one limit and one budget."""
     spent: Counter[str] = Counter()
-    if journal_dir and (settings.budget_calls, settings.budget_tokens) != (None, None):
-        for path in journal_dir.glob("*/*.jsonl"):
-            replies = [record for record in read_journal(path) if "usage" in record]
-            spent.update(calls=len(replies), tokens=sum(map(tokens_of, replies)))
-    with Client(settings, spent) as client:
-        yield partial(Topic, client, journal_dir)
+    with ExitStack() as stack:
+        if journal_dir and (settings.budget_calls, settings.budget_tokens) != (None, None):
+            stack.enter_context(locked(journal_dir, "budget"))  # two commands would each spend all of it
+            for path in journal_dir.glob("*/*.jsonl"):
+                replies = [record for record in read_journal(path) if "usage" in record]
+                spent.update(calls=len(replies), tokens=sum(map(tokens_of, replies)))
+        reads_format1 = bool(journal_dir and format1_server(journal_dir) == settings.server)
+        yield partial(Topic, stack.enter_context(Client(settings, spent)), journal_dir, reads_format1)
 
 
 class Topic:
-    """All that is asked about one sample, with a journal file of its own.
+    """All that one server is asked about one task, with a journal file of its own.
 
     A reply's key is its request and how often that was asked before, never when it arrived. So the same questions
     get the same replies on every run.
@@ -44,36 +52,41 @@ class Topic:
         self,
         client: Client,
         journal_dir: Path | None,
-        name: str,
+        reads_format1: bool,
+        purpose: str,
         task: Task | None = None,
         temperature: float | None = None,
     ) -> None:
-        name = f"{name} {task.id}" if task else name
-        self.client, self.name = client, name
+        self.client = client
+        self.temperature = client.settings.temperature if temperature is None else temperature
+        shaping = {"teacher.temperature": self.temperature}
+        self.name = key(shaping, purpose=purpose, task=task and task.key, server=client.settings.server)
         self.usage: Counter[str] = Counter()
         """Tokens of the replies handed out, whichever run paid for them."""
-        self._path = journal_dir and file_for(journal_dir, name, ".jsonl")
-        self._known = {record["key"]: record for record in read_journal(self._path)} if self._path else {}
+        self._path = journal_dir and file_for(journal_dir, self.name, ".jsonl")
+        self._known: dict[str, Record] = {}
         self._asked: Counter[str] = Counter()
         self._urls: dict[Picture, str] = {}
         self._lock = threading.Lock()
+        if journal_dir and reads_format1:
+            earlier = read_journal(file_for(journal_dir, f"{purpose} {task.id}" if task else purpose, ".jsonl"))
+            self._known = {
+                record["key"]: record
+                for record in earlier
+                if not (record.get("fault") and PASSING_REJECTION in record["text"])
+            }
 
     def ask(self, dialogues: Sequence[Dialogue]) -> list[Reply]:
         keys = [self._key(dialogue) for dialogue in dialogues]
-        # A sample that failed in an earlier run says nothing new about the endpoint.
-        topic = None if _FAILED_BEFORE in self._known else self.name
-        unknown = {key: dialogue for key, dialogue in zip(keys, dialogues, strict=True) if key not in self._known}
-        requests = {key: self._messages(dialogue) for key, dialogue in unknown.items()}
-        sent = [self.client.submit(messages, partial(self._keep, key), topic) for key, messages in requests.items()]
-        wait(sent)
+        with self._up_to_date(keys):
+            errors = self._send(
+                {key: each for key, each in zip(keys, dialogues, strict=True) if key not in self._known}
+            )
         records = [self._known[key] for key in keys if key in self._known]
         for record in records:
             self.usage.update(record["usage"], calls=1)
-        if errors := [error for future in sent if (error := future.exception())]:
-            error = min(errors, key=lambda error: isinstance(error, SampleError))
-            if isinstance(error, SampleError) and topic:
-                self._keep(_FAILED_BEFORE, {"reason": str(error)})
-            raise error
+        if errors:
+            raise errors[0]
         # Equal requests race for a server's replies, so these are dealt among them in an order of their own.
         requested = [key.partition("-")[0] for key in keys]
         waiting = sorted(zip(requested, records, strict=True), key=lambda pair: (pair[0], digest(pair[1]["text"])))
@@ -82,9 +95,32 @@ class Topic:
 
     def remember(self, name: Any, compute: Callable[[], Any]) -> Any:
         """Journal something that requests are built from, which might not come out the same a second time."""
-        if (key := digest(name)) not in self._known:
-            self._keep(key, {"value": compute()})
+        with self._up_to_date([key := digest(name)]):
+            if key not in self._known:
+                self._keep(key, {"value": compute()})
         return self._known[key]["value"]
+
+    @contextmanager
+    def _up_to_date(self, needed: Sequence[str]) -> Iterator[None]:
+        """Runs that share a journal take turns at a topic, and each sees what the others have paid for."""
+        with ExitStack() as stack:
+            if self._path and not all(key in self._known for key in needed):
+                stack.enter_context(FileLock(self._path.parent.parent / RECORDS / self._path.stem))
+                self._known |= {record["key"]: record for record in read_journal(self._path)}
+            yield
+
+    def _send(self, dialogues: dict[str, Dialogue]) -> list[BaseException]:
+        """Keep each reply, and return the errors, those that concern the whole run first."""
+        # A sample that failed in an earlier run says nothing new about the endpoint.
+        topic = None if _FAILED_BEFORE in self._known else self.name
+        requests = {key: self._request(dialogue) for key, dialogue in dialogues.items()}
+        sent = [self.client.submit(request, partial(self._keep, key), topic) for key, request in requests.items()]
+        wait(sent)
+        errors = [error for future in sent if (error := future.exception())]
+        errors.sort(key=lambda error: isinstance(error, SampleError))
+        if errors and isinstance(errors[0], SampleError) and topic:
+            self._keep(_FAILED_BEFORE, {"reason": str(errors[0])})
+        return errors
 
     def _keep(self, key: str, record: Record) -> None:
         with self._lock:
@@ -102,14 +138,15 @@ class Topic:
         self._asked[request] += 1
         return f"{request}-{self._asked[request]}"
 
-    def _messages(self, dialogue: Dialogue) -> list[Any]:
+    def _request(self, dialogue: Dialogue) -> Request:
         new = {part for _, message in dialogue for part in message if isinstance(part, Picture)} - self._urls.keys()
         for picture, image in render({picture: picture.size for picture in new}):
             self._urls[picture] = f"data:image/jpeg;base64,{base64_jpeg(image, 90)}"
-        return [
+        messages = [
             {"role": role, "content": list(map(self._part, message)) if role == "user" else message[0]}
             for role, message in dialogue
         ]
+        return Request(messages, self.temperature, sum(estimate_tokens(message) for _, message in dialogue))
 
     def _part(self, part: str | Picture) -> dict[str, Any]:
         if isinstance(part, str):
@@ -118,4 +155,6 @@ class Topic:
 
 
 def _reply(record: Record) -> Reply:
-    return Reply(record["text"], record["fault"], tuple(record["logprobs"]))
+    # JSON can carry half of a surrogate pair, which cannot be sent on or tokenised.
+    text = record["text"].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return Reply(text, record["fault"], tuple(record["logprobs"]))

@@ -1,0 +1,35 @@
+"""Signs that a score does not mean what it seems to."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from cog.episode.answers import NO_TARGET, canonical
+from cog.journal import Record
+
+NEARLY_ALL = 0.85
+FEWEST_ANSWERS = 4
+
+
+def constant_answer(records: Sequence[Record]) -> dict[str, Any] | None:
+    """The one letter or text that a model gives to nearly everything, unless the labels do too."""
+    answered = [record for record in records if record["answer"] is not None]
+    # An object's number says nothing of where its box is.
+    texts = [(NO_TARGET if not r["targets"] else None) if "targets" in r else canonical(r["answer"]) for r in answered]
+    for said in ([record.get("choice") for record in answered], texts):
+        for answer, count in Counter(filter(None, said)).most_common(1):
+            right = sum(r["scores"]["accuracy"] for r, each in zip(answered, said, strict=True) if each == answer)
+            if count >= max(FEWEST_ANSWERS, NEARLY_ALL * len(answered)) and right < NEARLY_ALL * count:
+                return {"answer": answer, "count": count}
+    return None
+
+
+def doubts(stages: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+    for name, scores in stages.items():
+        if constant := scores.get("constant_answer"):
+            yield f"{name} gives one answer, {constant['answer']!r:.40}, to {constant['count']} of {scores['count']} samples"
+    name, last = list(stages.items())[-1]
+    if "base" in stages and last["accuracy"] < (base := stages["base"]["accuracy"]):
+        yield f"training made the model worse: {name} ends at {last['accuracy']:.1f}, below its base at {base:.1f}"
+    if unreachable := last.get("unreachable"):
+        yield f"no overview frame shows some evidence of {unreachable} of {last['count']} samples: raise num_frames"
