@@ -27,7 +27,8 @@ def constant_answer(records: Sequence[Record]) -> dict[str, Any] | None:
 def doubts(stages: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
     for name, scores in stages.items():
         if constant := scores.get("constant_answer"):
-            yield f"{name} gives one answer, {constant['answer']!r:.40}, to {constant['count']} of {scores['count']} samples"
+            share = f"{constant['count']} of {scores['count']}"
+            yield f"{name} gives one answer, {constant['answer']!r:.40}, to {share} samples"
     name, last = list(stages.items())[-1]
     if "base" in stages and last["accuracy"] < (base := stages["base"]["accuracy"]):
         yield f"training made the model worse: {name} ends at {last['accuracy']:.1f}, below its base at {base:.1f}"

@@ -6,12 +6,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from cog import ranks
-from cog.episode import conversation
-from cog.episode.samples import LETTERS, Sample, Task
-from cog.episode.trajectory import Trajectory
+from cog.episode.samples import LETTERS, Sample
 from cog.errors import UserError
 from cog.evaluation.benchmarks import Guess
 from cog.evaluation.runner import Predict, evaluate, prediction_key, summarise_predictions
@@ -20,12 +16,9 @@ from cog.files import digest_each, read_json, read_json_lines, read_record, writ
 from cog.journal import Record
 from cog.keys import key
 from cog.ownership import locked_for_all_ranks
-from cog.pipeline.reasoner import Reasoner, manner
+from cog.pipeline.reasoner import Reasoner, decoding_settings
 from cog.policies.checkpoint import identify
-from cog.settings import TEACHER, Recipe, Rules
-from cog.video.boxes import THOUSANDTHS
-from cog.video.decode import Still
-from cog.video.pictures import Overview
+from cog.settings import TEACHER, Recipe
 
 PREDICTIONS = "predictions.jsonl"
 METRICS = "metrics.json"
@@ -72,33 +65,15 @@ class Evaluator:
         return digest_each(sorted(map(prediction_key, self.samples)))
 
     def _settings(self, source: str) -> dict[str, Any]:
-        recipe, (rules, decoding) = self.recipe, manner(source, self.recipe)
-        if any(sample.task.kind == "find" for sample in self.samples):
-            finding = manner(source, recipe, "find")
-            extra = {"find": {"max_glimpses": finding[0].max_glimpses, "best_of": finding[1].best_of}}
-        else:
-            extra = {}
-        if source == TEACHER:
-            model = recipe.teacher.identity
-        else:
-            model = {"model": identify(source), "dtype": recipe.dtype, "temperature": decoding.temperature}
+        recipe = self.recipe
+        model = recipe.teacher.identity if source == TEACHER else {"model": identify(source), "dtype": recipe.dtype}
         return {
             **model,
-            **rules.model_dump(),
-            **extra,
-            "best_of": decoding.best_of,
-            "prompt": _wording(rules),
+            **decoding_settings(source, recipe, {sample.task.kind for sample in self.samples}),
             "seed": recipe.seed,
             "samples": self._fingerprint,
             "versions": {name: version(name) for name in ("chain-of-glimpse", "transformers", "torch", "av")},
         }
-
-
-def _wording(rules: Rules) -> str:
-    """The prompt for a stand-in question about one frame. Scores move with a prompt's very words."""
-    task, overview = Task("", Path(), "QUESTION", ("CHOICE", "CHOICE")), Overview(Still(Image.new("RGB", (1, 1))), (0,))
-    message = conversation.prompt(Trajectory(task, overview, rules), THOUSANDTHS)
-    return "".join(part if isinstance(part, str) else "<frame>" for part in message)
 
 
 def read_predictions(path: Path, stage: str | None = None) -> list[Record]:

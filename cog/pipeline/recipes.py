@@ -16,6 +16,7 @@ from cog.keys import flatten, nest
 from cog.ownership import foreign_file, write_owned
 from cog.pipeline.stage import SETTINGS, made_by
 from cog.policies.checkpoint import read_training
+from cog.policies.own_way import own_sizes
 from cog.settings import SCRIPTED, TEACHER, Recipe, Teacher
 
 log = logging.getLogger(__name__)
@@ -66,6 +67,8 @@ def _resolve(settings: dict[str, Any]) -> Recipe:
         settings["model"] = resolve_model(str(settings["model"]))
         if training := read_training(settings["model"]):
             settings = training.rules.model_dump() | settings
+        elif not {"frame_size", "crop_size"} <= settings.keys():
+            settings = own_sizes(settings["model"]) | settings
     recipe = validated(Recipe, nest(settings))
     for stage in TRAINED_STAGES:
         if fields := getattr(recipe, stage).trainer:

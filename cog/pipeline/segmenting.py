@@ -21,6 +21,7 @@ from cog.thinkvideo.online import Moment
 from cog.thinkvideo.outputs import SUMMARY, check_folder, writing
 from cog.thinkvideo.parts import without_overlap
 from cog.video.decode import FrameFolder, Video
+from cog.video.in_memory import as_image
 from cog.video.masks import Rle, decode_rle, encode_rle
 
 log = logging.getLogger(__name__)
@@ -90,7 +91,7 @@ def segment(task: Task, recipe: Recipe) -> Segmentation:
 def segment_stream(source: Task | Frames, query: str, recipe: Recipe, summary: dict[str, Any]) -> Iterator[np.ndarray]:
     """Yield each frame's labels before the next is read. `summary` is kept up to date."""
     video, folder = source.open() if isinstance(source, Task) else None, recipe.output_dir
-    frames = (frame for _, frame in video.read(range(len(video.seconds)))) if video else map(_as_image, source)  # type: ignore[arg-type]
+    frames = (frame for _, frame in video.read(range(len(video.seconds)))) if video else map(as_image, source)  # type: ignore[arg-type]
     summary |= {"query": query, "found": False, "frames": 0, "keyframes": 0, "no_verdict": 0, **_paths(folder)}
     with _claimed(folder, video.path if video else None), ThinkVideo(recipe) as parts:
         summary["selector"], write = parts.kind, None
@@ -123,14 +124,6 @@ def _claimed(folder: Path | None, video: Path | None) -> Iterator[None]:
 
 def frame_name(video: Video | None, index: int) -> str:
     return video.files[index].stem if isinstance(video, FrameFolder) else f"{index:05}"
-
-
-def _as_image(frame: Image.Image | np.ndarray) -> Image.Image:
-    if isinstance(frame, np.ndarray) and frame.dtype == np.uint8 and frame.ndim == 3 and frame.shape[2] == 3:
-        return Image.fromarray(frame)
-    if not isinstance(frame, Image.Image):
-        raise UserError(f"a frame is a PIL image or a uint8 array of height x width x RGB, and not {frame!r:.60}")
-    return frame.convert("RGB")
 
 
 def _note(summary: dict[str, Any], moment: Moment) -> None:
