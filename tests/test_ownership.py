@@ -26,7 +26,18 @@ def words(video, server, tmp_path, monkeypatch):
     return {
         "eval": ["eval", *served],
         "search": ["search", *served, "--eval_samples", "s.csv"],
-        "run": ["run", *served, "--eval_samples", "s.csv", "--model", "some/model", "--frame_size", 56, "--crop_size", 56],
+        "run": [
+            "run",
+            *served,
+            "--eval_samples",
+            "s.csv",
+            "--model",
+            "some/model",
+            "--frame_size",
+            56,
+            "--crop_size",
+            56,
+        ],
         "ablate": ["ablate", "--config", "study.yaml", *served],
         "demo": ["search", "--world.train_videos", 1, "--teacher.model", "scripted", "--output_dir", "out"],
         "frames": ["frames", "clip.mp4", "--output_dir", "out"],
@@ -54,7 +65,9 @@ def test_a_users_file_is_named_before_any_work_and_kept(words, server, refusal, 
     assert path.read_text() == "seed: 5" and not server.requests
 
 
-@pytest.mark.parametrize(("command", "name"), [("eval", "metrics.json"), ("ablate", "table.md"), ("frames", "000000.png")])
+@pytest.mark.parametrize(
+    ("command", "name"), [("eval", "metrics.json"), ("ablate", "table.md"), ("frames", "000000.png")]
+)
 def test_our_own_files_are_replaced_until_the_user_edits_them(words, glimpse, refusal, command, name):
     glimpse(*words[command])
     glimpse(*words[command], "--num_frames", 3)

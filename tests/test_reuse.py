@@ -231,7 +231,9 @@ def test_other_weights_at_the_same_path_are_trained_again_and_nothing_is_lost(sh
 
     def trained():
         glimpse("sft", *words)
-        return (run / "sft/adapter/adapter_model.safetensors").read_bytes(), (run / "sft/result.json").stat().st_mtime_ns
+        return (run / "sft/adapter/adapter_model.safetensors").read_bytes(), (
+            run / "sft/result.json"
+        ).stat().st_mtime_ns
 
     first, original = trained(), path.read_bytes()
     save_file({name: tensor * 1.01 for name, tensor in load_file(path).items()}, tmp_path / "other", {"format": "pt"})
@@ -271,4 +273,7 @@ def test_a_run_from_a_merged_export_keeps_its_starting_row_first(short_run, shor
     result = glimpse("run", *words, "--trainer.max_steps", 1)
     assert list(result["by_stage"]) == ["base", "sft", "grpo"]
     assert result["metrics"]["accuracy"] == result["by_stage"]["grpo"]["accuracy"]
-    assert result["by_stage"]["base"]["evidence"] == yaml.safe_load((short_run / "metrics.json").read_text())["grpo"]["evidence"]
+    assert (
+        result["by_stage"]["base"]["evidence"]
+        == yaml.safe_load((short_run / "metrics.json").read_text())["grpo"]["evidence"]
+    )

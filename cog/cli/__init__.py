@@ -13,7 +13,8 @@ from cog import ranks
 from cog.cli.arguments import parse_arguments
 from cog.cli.commands import COMMANDS, recipe_for
 from cog.errors import UserError
-from cog.pipeline.recipes import dump_recipe
+from cog.interrupts import interruptible
+from cog.pipeline.recipes import TRAINED_STAGES, dump_recipe
 
 
 def run(*words: str) -> NoReturn:
@@ -37,7 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(recipe.model_dump_json() if arguments.json else dump_recipe(recipe).rstrip())
             return 0
         command = COMMANDS[arguments.command]
-        with redirect_stdout(sys.stderr):  # libraries print, and stdout is kept for the result
+        ranks.check_launcher(use_cpu=any(getattr(recipe, stage).trainer.get("use_cpu") for stage in TRAINED_STAGES))
+        with interruptible(), redirect_stdout(sys.stderr):  # libraries print, and stdout is kept for the result
             result = command.call(recipe, arguments)
         if ranks.is_main():
             print(json.dumps(result) if arguments.json else command.show(result))

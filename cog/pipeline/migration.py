@@ -45,7 +45,7 @@ from cog.policies.remote.format1 import set_format1_server
 from cog.search.harvest import reharvest
 from cog.settings import Recipe, Teacher
 from cog.thinkvideo.outputs import EARLIER, OUTPUTS, SUMMARY
-from cog.video.decode import digest_video as digest_bytes
+from cog.video.identity import digest_bytes
 
 log = logging.getLogger(__name__)
 

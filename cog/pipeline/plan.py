@@ -14,7 +14,7 @@ from cog.policies.checkpoint import identify
 from cog.settings import Recipe, Rules, Teacher
 
 _LOGISTICS = {"logging_steps", "save_steps", "save_strategy", "save_total_limit", "report_to", "run_name"}
-_LOGISTICS |= {"activation_checkpointing", "gradient_checkpointing", "tokens_per_pass", "disable_tqdm", "ddp_timeout"}
+_LOGISTICS |= {"activation_checkpointing", "gradient_checkpointing", "tokens_per_pass", "disable_tqdm"}
 """Trainer fields that leave the weights alone, and so may change when a run resumes."""
 
 
@@ -22,6 +22,9 @@ def plan(recipe: Recipe, store: Path | None = None) -> dict[str, Stage]:
     """Each stage's settings are the last one's and its own, without those that cannot change its output."""
     ignored: dict[str, Any] = {name: {"trainer": _LOGISTICS} for name in TRAINED_STAGES}
     given = recipe.model_dump(mode="json", exclude=ignored | {"search": {"accept_unfinished"}})
+    for fields in (given[name]["trainer"] for name in TRAINED_STAGES):
+        if (fields.get("max_steps") or 0) > 0:
+            fields.pop("num_train_epochs", None)
     # Only the student is bound by max_turn_tokens, so a wordy teacher's search need not be paid for again.
     rules = [name for name in Rules.model_fields if name != "max_turn_tokens" or recipe.teacher.kind == "local"]
     search = {name: given[name] for name in (*rules, "seed", "alpha", "holdout", "search")}

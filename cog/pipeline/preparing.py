@@ -20,6 +20,7 @@ from cog.datasets.vos.clips import Clip, find_samples
 from cog.datasets.vos.sa2va import read_sa2va
 from cog.episode.samples import Sample, Track
 from cog.errors import UserError, some_of
+from cog.ownership import check_ours, owning
 from cog.policies.question_writer import QuestionWriter
 from cog.settings import Recipe
 
@@ -35,6 +36,7 @@ def prepare(
     if ask_teacher and (name != catalogue.SA2VA or recipe.teacher.kind != "endpoint"):
         raise UserError("--ask_teacher is for sa2va, with a teacher behind an endpoint")
     check_writable(output, has_evidence=name not in catalogue.QUESTIONS)
+    check_ours(output)
     dropped: Counter[str] = Counter()
     incomplete: dict[str, Path] = {}
     whole = partial(_whole_clips, left_out=incomplete if skip_missing else None)
@@ -78,7 +80,8 @@ def prepare(
         yield from ((sample.task.id, sample) for sample in samples)
         yield from ((key, key) for key in incomplete)
 
-    write_samples(output, checked(only(listed(), recipe.ids)))
+    with owning(output):
+        write_samples(output, checked(only(listed(), recipe.ids)))
     result = {"output": str(output), "count": kinds.total(), "skipped": len(ids) - kinds.total()}
     result |= {"missing_videos": len(missing), "categories": dict(kinds)}
     return result | ({"dropped": dict(dropped)} if dropped else {})

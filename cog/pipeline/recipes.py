@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from importlib.resources import files
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ DEMO_STUDY = "demo-hard"
 RECIPE_FILE = "recipe.yaml"
 MAX_RECIPE_BYTES = 100_000
 TRAINED_STAGES = ("sft", "grpo")
+_SYNONYMS = [("questions_per_batch", "per_device_train_batch_size"), ("max_steps", "num_train_epochs")]
+"""Trainer fields that say one thing in two ways, so that either replaces the other."""
 
 
 def load_recipe(
@@ -117,11 +120,16 @@ def format1_recipe(folder: Path) -> dict[str, Any] | None:
 
 def without_idle_fields(settings: dict[str, Any]) -> dict[str, Any]:
     """Format 1 accepted trainer fields that had no effect."""
-    if not any(".trainer." in name for name in settings):
-        return settings
-    from cog.training.arguments import is_idle
+    nested = nest(settings)
+    for stage in TRAINED_STAGES:
+        if given := nested.get(stage, {}).get("trainer"):
+            from cog.training.arguments import checked_fields, ignored_fields
 
-    return {name: value for name, value in settings.items() if not (".trainer." in name and is_idle(name))}
+            idle = set(ignored_fields(stage, given))
+            if stage == "grpo" and given.get("max_steps", 1) > 0:
+                idle.add("num_train_epochs")
+            nested[stage]["trainer"] = checked_fields(stage, {name: given[name] for name in given if name not in idle})
+    return dict(flatten(nested))
 
 
 def _is_format1(settings: Mapping[str, Any]) -> bool:
@@ -218,10 +226,9 @@ def recipe_to_view(run: Path, overrides: Mapping[str, Any]) -> Recipe:
 
 
 def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
-    for stage in TRAINED_STAGES:
-        batch_sizes = {f"{stage}.trainer.questions_per_batch", f"{stage}.trainer.per_device_train_batch_size"}
-        if batch_sizes & above.keys():  # two ways to say one thing, so either replaces the other
-            below = {key: value for key, value in below.items() if key not in batch_sizes}
+    for stage, synonyms in product(TRAINED_STAGES, _SYNONYMS):
+        if (names := {f"{stage}.trainer.{name}" for name in synonyms}) & above.keys():
+            below = {key: value for key, value in below.items() if key not in names}
     return below | above
 
 

@@ -95,6 +95,7 @@ def _settings(recipe: Recipe, model: str | None, clips: Sequence[Clip]) -> dict[
 
 def _segment_clip(parts: ThinkVideo, clip: Clip, masks: Path) -> Record:
     started, records = time.perf_counter(), {query.id: dict[str, Any](id=query.id) for query in clip.queries}
+    benchmark = catalogue.clip_set_name(parts.settings.dataset or "")
     try:
         names = dict(zip(clip.indices(), clip.frames, strict=True))
         for query in clip.queries:
@@ -105,7 +106,7 @@ def _segment_clip(parts: ThinkVideo, clip: Clip, masks: Path) -> Record:
             folder.mkdir(parents=True)
         for query, index, labels in (_online if parts.settings.online else _offline)(parts, clip, records):
             if index in names:
-                write_binary_mask(masks / query.folder / f"{names[index]}.png", labels > 0)
+                write_binary_mask(masks / query.folder / f"{names[index]}.png", labels > 0, benchmark)
     except SampleError as error:
         records = {name: record | {"error": str(error)} for name, record in records.items()}
     seconds = (time.perf_counter() - started) / len(records)
