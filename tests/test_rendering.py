@@ -16,6 +16,8 @@ from cog.video.decode import Still, digest_bytes, digest_video, open_video
 
 TO_BT2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]])
 PQ, HLG = 16, 18
+CODES = np.linspace(0, 1, 256)
+SRGB_LIGHT = np.where(CODES < 0.04045, CODES / 12.92, ((CODES + 0.055) / 1.055) ** 2.4)
 X265 = "log-level=none:pools=none:lossless=1:bframes=0"
 RAMP = np.tile(np.arange(256), (8, 1))
 # Two red tiles of 64x64, from `avifenc --grid 2x1`.
@@ -77,7 +79,7 @@ def write_wide(path, light, transfer):
         logarithm = 0.17883277 * np.log(np.maximum(12 * scene - 0.28466892, 1e-9)) + 0.55991073
         signal = np.where(scene <= 1 / 12, np.sqrt(3 * scene), logarithm)
     else:
-        signal = light ** (1 / 2.2)
+        signal = np.interp(light, SRGB_LIGHT, CODES)
     frame = av.VideoFrame.from_ndarray((signal.clip(0, 1) * 65535).round().astype(np.uint16), "rgb48le")
     frame = frame.reformat(format="yuv420p10le", dst_colorspace="bt2020", dst_color_range="MPEG")
     frame.pts = 0
@@ -92,7 +94,7 @@ def write_wide(path, light, transfer):
 @pytest.mark.parametrize("transfer", [PQ, HLG, 1])
 def test_hdr_and_wide_gamut_show_the_scenes_colours(tmp_path, transfer):
     scene = patchy_frames(1)[0] * 0.6 + 30
-    path = write_wide(tmp_path / "a.mov", (scene / 255) ** 2.2, transfer)
+    path = write_wide(tmp_path / "a.mov", np.interp(scene, range(256), SRGB_LIGHT), transfer)
     [shown] = frames_of(path)
     assert np.abs(shown - scene)[8::16, 8::16].mean() < 2.5 and is_corrected(path)
 
@@ -100,7 +102,7 @@ def test_hdr_and_wide_gamut_show_the_scenes_colours(tmp_path, transfer):
 @pytest.mark.parametrize("transfer", [PQ, HLG])
 def test_hdr_footage_keeps_its_saturation(real_data, tmp_path, transfer):
     scene = np.asarray(Image.open(real_data / "ref_davis/valid/JPEGImages/blackswan/00000.jpg"))[:, :848]
-    [shown] = frames_of(write_wide(tmp_path / "a.mov", (scene / 255) ** 2.2, transfer))
+    [shown] = frames_of(write_wide(tmp_path / "a.mov", np.interp(scene, range(256), SRGB_LIGHT), transfer))
     assert saturation(shown) == pytest.approx(saturation(scene), abs=4)
 
 

@@ -14,7 +14,6 @@ REFERENCE_WHITE_NITS = 203
 """Of a sheet of paper in an HDR picture, by ITU-R BT.2408."""
 KNEE = 0.6
 """Light up to this share of reference white is kept as it is. All that is brighter is rolled off into the rest."""
-GAMMA = 2.2
 LUT_SIZE = 65
 
 # The x and y of red, green and blue. All have the white point D65.
@@ -28,7 +27,7 @@ _D65 = (0.3127, 0.3290)
 
 @cache
 def sdr_lut(transfer: int, primaries: int) -> Color3DLUT:
-    """From coded RGB to SDR with BT.709 primaries. One fixed curve, so that a frame never depends on its neighbours."""
+    """From coded RGB to sRGB. One fixed curve, so that a frame never depends on its neighbours."""
     signal = np.indices((LUT_SIZE,) * 3).reshape(3, -1)[::-1].T / (LUT_SIZE - 1)  # red changes fastest
     to_xyz = _to_xyz(primaries if primaries in _CHROMATICITIES else ColorPrimaries.BT2020)
     if transfer == ColorTrc.SMPTE2084:
@@ -36,16 +35,24 @@ def sdr_lut(transfer: int, primaries: int) -> Color3DLUT:
     elif transfer == ColorTrc.ARIB_STD_B67:
         light = _hlg_nits(signal, luminance=to_xyz[1]) / REFERENCE_WHITE_NITS
     else:
-        light = signal**GAMMA
+        light = _from_srgb(signal)
     light = np.maximum(light @ np.linalg.solve(_to_xyz(ColorPrimaries.BT709), to_xyz).T, 0)
     if transfer in HDR_TRANSFERS:
         light = _roll_off(light)
-    return Color3DLUT(LUT_SIZE, (np.minimum(light, 1) ** (1 / GAMMA)).astype(np.float32))
+    return Color3DLUT(LUT_SIZE, _to_srgb(np.minimum(light, 1)).astype(np.float32))
 
 
 def _to_xyz(primaries: int) -> np.ndarray:
     columns = np.array([(x / y, 1, (1 - x - y) / y) for x, y in (*_CHROMATICITIES[primaries], _D65)]).T
     return columns[:, :3] * np.linalg.solve(columns[:, :3], columns[:, 3])
+
+
+def _from_srgb(signal: np.ndarray) -> np.ndarray:
+    return np.where(signal <= 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
+
+
+def _to_srgb(light: np.ndarray) -> np.ndarray:
+    return np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
 
 
 def _pq_nits(signal: np.ndarray) -> np.ndarray:
