@@ -65,11 +65,11 @@ class Coverage(NamedTuple):
 
 def coverage(sample: Sample, trajectory: Trajectory) -> Coverage:
     evidence, looks = locate(sample.evidence, trajectory.overview), _looks(sample, trajectory)
-    seen = (overlaps(looks, evidence) >= MATCH_IOU).any(0)
+    seen = [bool((column >= MATCH_IOU).any()) for column in overlaps(looks, evidence).T]
     missed = [piece for piece, is_seen in zip(evidence, seen, strict=True) if not is_seen]
     can_look = not trajectory.done and not trajectory.must_answer
     ahead = sum(max(piece, default=-1) >= trajectory.earliest_frame for piece in missed) if can_look else 0
-    return Coverage(len(looks), int(seen.sum()), ahead, len(evidence))
+    return Coverage(len(looks), sum(seen), ahead, len(evidence))
 
 
 def _looks(sample: Sample, trajectory: Trajectory) -> list[Sighting]:

@@ -5,7 +5,6 @@ from collections import Counter
 from typing import Any
 
 from cog.errors import BudgetSpent, SampleError, UserError, some_of
-from cog.journal import Record
 from cog.policies.dialogue import CUT_OFF, REFUSAL
 
 log = logging.getLogger(__name__)
@@ -23,7 +22,7 @@ class Summary:
         self.failed: list[str] = []
         self.errors: dict[type, UserError] = {}
 
-    def add(self, record: Record) -> None:
+    def add(self, record: dict[str, Any]) -> None:
         self.counts.update(record["tokens"], calls=record["calls"])
         if error := record.get("error"):
             self.errors.setdefault(type(error), error)
@@ -78,7 +77,7 @@ class Summary:
             log.warning("No harvested path has a glimpse, so a model trained on them learns to answer without looking.")
 
 
-def _between_frames(record: Record) -> str:
+def _between_frames(record: dict[str, Any]) -> str:
     start, end = record["unreachable"][0]
     return (
         f'Sample "{record["id"]}": its evidence ({start:g} to {end:g} s) falls between the {record["frames"]} frames.'
