@@ -40,7 +40,7 @@ def read_sa2va(root: Path, split: str, holdout: float) -> Iterator[Clip]:
     log.info("reading %s", ", ".join(["Ref-SAV", *parts] if has_sav else parts))
     sav = readers.ref_sav_videos(root) if has_sav else {}
     videos = [(clip.name, clip.video) for clips in parts.values() for clip in clips]
-    videos += [(name, readers._sav_file(root, video.video_path)) for name, video in sav.items()]
+    videos += [(name, root / "sam_v_full" / video.video_path) for name, video in sav.items()]
     held = set() if split == "all" else _held_out_names(videos, holdout)
 
     def keep(name: str) -> bool:
