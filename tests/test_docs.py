@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -62,17 +61,19 @@ def test_every_link_leads_somewhere_and_every_command_is_understood(page, tmp_pa
         )
 
 
-def test_the_guide_to_ones_own_videos_runs_as_written(video, server, short_recipe, tmp_path, monkeypatch):
+def test_the_guide_to_ones_own_videos_runs_as_written(server, short_recipe, tmp_path, monkeypatch):
     """With a tiny model in place of the recipe's, fewer steps, and a teacher on loopback."""
     page = ROOT / "docs/your_videos.md"
     monkeypatch.chdir(tmp_path)
     Path("clips").mkdir()
     Path("questions.csv").write_text(blocks(page, "csv")[0])
-    for name in ("kitchen", "garden"):
-        shutil.copy(video, f"clips/{name}.mp4")
+    for seed, name in enumerate(("kitchen", "garden")):
+        write_video(f"clips/{name}.mp4", patchy_frames(31, seed))
     trainer = f"trainer: {{max_steps: 1}}\nmodel: {short_recipe.parent / 'base'}\nframe_size: {RULES.frame_size}\n"
     Path("tiny.yaml").write_text(f"extends: smolvlm2\n{trainer}")
-    server.reply = lambda request, rng: completion(f"Answer: {rng.choice('AB')}")
+    server.reply = lambda request, rng: completion(
+        "Look at frame 1: it [0,0,500,500]" if len(request["messages"]) == 2 else f"Answer: {rng.choice('AB')}"
+    )
     swapped = {"smolvlm2": "tiny.yaml", "URL": server.url}
     for words in commands(page):
         assert main([swapped.get(word, word) for word in words]) == 0, words

@@ -83,11 +83,11 @@ def test_a_search_harvests_the_teachers_path_and_pays_once(server, search, glimp
     assert (result["solved_share"], result["calls"], len(server.requests)) == (100, 6, 6)
     assert (result["prompt_tokens"], result["cached_tokens"], result["completion_tokens"]) == (600, 384, 60)
     [tree] = trees(tmp_path / "run").values()
-    assert (tree["format"], tree["teacher"], tree["paths"][0]["reward"]["total"]) == (1, "some-model", 1.5)
+    assert (tree["format"], tree["teacher"], tree["paths"][0]["reward"]["total"]) == (2, "some-model", 1.5)
     assert tree["paths"][0]["actions"][0]["thought"] == "The cup is there."
 
     request = server.requests[-1]
-    assert set(request) == {"model", "messages"}
+    assert set(request) == {"model", "messages", "temperature"}
     assert request["messages"][:2] == server.requests[0]["messages"]
     assert request["messages"][2]["content"].endswith("Look at frame 2: cup #1")
     assert len(pictures(request["messages"][1])) == 4 and pictures(request["messages"][-1])[0].size == (434, 260)
@@ -141,7 +141,7 @@ def test_an_unusable_reply_is_counted_and_never_resent_or_harvested(
 def test_a_bare_choice_is_an_answer(server, search, glimpse):
     server.reply = in_turn(completion(" C"), completion("y."), completion("C is a letter"))
     result = glimpse(*search(evidence=[], distractors=[]))
-    assert (result["solved"], result["rejected"]) == (1, {"no action": 1})
+    assert (result["solved"], result["rejected"]["no action"]) == (1, 1)
 
 
 def test_a_rate_limit_is_waited_out(server, search, glimpse):
@@ -175,7 +175,7 @@ def test_a_passing_fault_changes_nothing(server, search, glimpse, passing):
 )
 def test_a_fault_that_dooms_every_request_stops_the_run_at_once(server, search, refusal, glimpse, doom, said, requests):
     server.reply = lambda *_: doom
-    line = refusal(*search(count=50))
+    line = refusal(*search(count=50), "--teacher.api_key_env", "OPENAI_API_KEY")
     assert said in line and KEY not in line and len(server.requests) <= requests
     server.reply = look_then_answer
     assert glimpse(*search(count=50), "--teacher.model", "another")["solved"] == 50
@@ -263,10 +263,13 @@ def test_request_fields_are_sent_and_logprobs_become_priors(server, search, glim
         )
 
     server.reply = in_turn(answer("C", 0.6), answer("A", 0.2), answer("A", 0.2))
-    glimpse(*search(evidence=[], distractors=[]), "--teacher.request.logprobs", "true")
+    words = ["--teacher.request.logprobs", "true", "--max_glimpses", 0, "--search.rollouts", 1]
+    glimpse(*search(evidence=[], distractors=[]), *words)
     [tree] = trees(tmp_path / "run").values()
     priors = {child["action"]["text"]: child["prior"] for child in tree["tree"]["children"]}
-    assert server.requests[0]["logprobs"] is True and priors == pytest.approx({"C": 0.75, "A": 0.25})
+    assert server.requests[0]["logprobs"] is True and priors == pytest.approx(
+        {"C": (1 / 3 + 0.75) / 2, "A": (2 / 3 + 0.25) / 2}
+    )
 
 
 def test_no_key_a_closed_port_and_a_key_in_the_address_are_each_one_line(search, refusal, monkeypatch):

@@ -61,7 +61,8 @@ def copy(run, tmp_path):
 
 def stored(folder):
     derived = ("recipe.yaml", "metrics.json", "report.html")
-    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file() and path.name not in derived}
+    files = (path for path in folder.rglob("*") if path.is_file() and ".glimpse" not in path.parts)
+    return {path: path.stat().st_mtime_ns for path in files if path.name not in derived}
 
 
 def test_a_run_leaves_what_the_manual_says(run):
@@ -98,7 +99,7 @@ def test_evaluation_resumes_past_a_torn_line(copy, glimpse):
     whole = path.read_text()
     path.write_text(whole[: whole.index("\n") + 20])
     (path.parent / "result.json").unlink()
-    glimpse("eval", "--output_dir", copy)
+    glimpse("eval", "--output_dir", copy, "--eval.best_of", 1)
     assert untimed(read_journal(path)) == untimed([json.loads(line) for line in whole.splitlines()])
 
 
@@ -204,7 +205,7 @@ def test_mistakes_are_named_before_any_model_loads(refusal, video, tmp_path):
     assert "--samples" in refusal("run", "--output_dir", tmp_path)
     assert "no reader for kinetics" in refusal("prepare", "kinetics", tmp_path)
     (tmp_path / "train.jsonl").write_text("mine")
-    assert "holds samples files" in refusal("demo", "--output_dir", tmp_path)
+    assert "train.jsonl would be replaced" in refusal("demo", "--output_dir", tmp_path)
 
 
 @pytest.mark.parametrize(

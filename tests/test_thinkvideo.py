@@ -289,7 +289,7 @@ def test_nothing_found_gives_empty_masks_and_a_refusal_gives_none(video, server,
 
 def test_a_users_own_folders_are_never_replaced(discs, refusal, tmp_path):
     shutil.copytree(discs[0], tmp_path / "masks")
-    assert "already holds masks" in refusal("segment", discs[0], "it", "--output_dir", tmp_path)
+    assert "masks/00000.png would be replaced" in refusal("segment", discs[0], "it", "--output_dir", tmp_path)
     assert "would replace or join the video" in refusal("segment", tmp_path / "masks", "it", "--output_dir", tmp_path)
     assert "needs --model" in refusal(
         "segment", discs[0], "it", "--output_dir", tmp_path / "a", "--segment.selector", "chat"

@@ -124,6 +124,7 @@ def _upgrade_stage(folder: Path, recipe: Recipe, samples: Sequence[Sample], is_o
         searched = list(filter(trees.read, samples))
         inputs = grpo_inputs(recipe, folder.with_name("sft"), searched)
         _upgrade_hard_samples(folder, samples, searched, recipe)
+        _upgrade_rollouts(folder, samples)
     stage.remember(inputs, RELEASE)
     if folder.name == "search" and is_of_these:
         for sample in samples:
@@ -165,6 +166,13 @@ def _upgrade_hard_samples(folder: Path, samples: Sequence[Sample], searched: Seq
             order = sorted(samples, key=lambda each: random.Random(f"{recipe.seed} {each.task.video_digest}").random())
         cap, usable = math.ceil(round(recipe.grpo.hard_share * len(samples), 9)), {each.key for each in searched}
         write_record(folder / "hard.json", {"samples": [each.key for each in order[:cap] if each.key in usable]})
+
+
+def _upgrade_rollouts(folder: Path, samples: Sequence[Sample]) -> None:
+    tasks = {sample.task.id: sample.task.key for sample in samples}
+    for path in folder.glob("rollouts/*.json"):
+        batch = read_record(path)
+        write_record(path, batch | {"episodes": [each | {"task": tasks[each["id"]]} for each in batch["episodes"]]})
 
 
 def _held_out_paths(samples: Sequence[Sample], stored: dict[str, Any]) -> set[str]:

@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from cog.episode.rewards import views
+from cog.episode.rewards import locate
 from cog.episode.samples import Sample
 from cog.episode.trajectory import Trajectory
 from cog.errors import SampleError
@@ -60,7 +60,7 @@ class Page:
             opened = Trajectory.start(task, self.rules)
             seconds, (width, height) = opened.overview.seconds, opened.overview.video.size
             frames = [[round(at, 2), self.album.number(opened.picture(frame))] for frame, at in enumerate(seconds)]
-            pieces = views(sample.evidence, seconds)
+            pieces = locate(sample.evidence, opened.overview)
             truth = [[frame, box and _rounded(box)] for piece in pieces for frame, box in piece.items()]
             shown, start = shown | {"aspect": width / height, "frames": frames, "truth": truth}, opened
         self._known[sample] = (len(self.data["samples"]), start)

@@ -19,6 +19,7 @@ from PIL import Image
 from cog.concurrency import ahead
 from cog.errors import UserError
 from cog.files import atomically
+from cog.ownership import owning
 from cog.video.boxes import Box, Size, fit_area
 from cog.video.decode import Still, Video
 from cog.video.drawing import with_boxes
@@ -92,13 +93,15 @@ class Overview:
         """Write each frame at full resolution, as a PNG named by its index in the video."""
         if folder.resolve() == self.video.path.resolve():
             raise UserError(f"{folder} is the video itself: write its frames to another folder")
-        frames = []
-        for index, image in self.video.read(self.indices):
-            path = folder / f"{index:06}.png"
-            with atomically(path) as scratch:
-                image.save(scratch, "PNG", compress_level=1)
-            frames.append({"index": index, "seconds": float(self.video.seconds[index]), "path": str(path)})
-        return frames
+        paths = {index: folder / f"{index:06}.png" for index in self.indices}
+        with owning(*paths.values()):
+            for index, image in self.video.read(self.indices):
+                with atomically(paths[index]) as scratch:
+                    image.save(scratch, "PNG", compress_level=1)
+        return [
+            {"index": index, "seconds": float(self.video.seconds[index]), "path": str(path)}
+            for index, path in paths.items()
+        ]
 
 
 class RecentFrames:
