@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
+from cog.episode.claims import final_choice
+from cog.episode.markup import ANSWER_MARKER, with_plain_markers, without_reasoning
+from cog.episode.mentions import read_words
 from cog.episode.samples import LETTERS
 from cog.episode.wording import canonical, normalise, plain_characters
 
 NO_TARGET = "none"
-ANSWER_MARKER = re.compile(r"\banswer\**(?: is\b:?| ?:)\**", re.IGNORECASE)
-_LETTER = re.compile(r"(?i:option |choice )?[(\[]?([A-Za-z])(?![\w'-])([.:)\]]*)(.*)", re.DOTALL)
-_SECOND_LETTER = re.compile(r"\s*(?:(?:,|/|&|or\b|and\b)\s*\(?[A-Z]\b|\(?[A-Z][.)]*$)")
 _LABEL = re.compile(
     r"[\s*\"']*+(?:(?:option|choice|answer)[ :_]*+)?[(\[]?([a-z])(?:[.:)\]*\"']++|\s+-\s|\s|$)(.*)", re.I | re.A | re.S
 )
@@ -32,32 +33,29 @@ def parse_label(text: str, choices: Sequence[str]) -> int | None:
 
 def parse_choice(text: str, choices: Sequence[str]) -> int | None:
     """The index of the one choice that a reply ends up naming, by its letter or its text."""
-    stated = ANSWER_MARKER.split(text)[-1].strip("*`\"' \t\r\n")
-    plain = [normalise(choice) for choice in choices]
-    letter = _LETTER.fullmatch(stated)
-    index = LETTERS.index(letter[1].upper()) if letter else len(choices)
-    if letter and index < len(choices) and not letter[3].strip():
-        return index
-    for wording in (text, stated):
-        if normalise(wording) in plain:
-            return plain.index(normalise(wording))
-    if not letter or index >= len(choices) or _SECOND_LETTER.match(letter[3]):
-        return None
-    # "A" and "I" also begin sentences, so they need punctuation or their choice's text after them.
-    is_word = letter[1] in "AI" or letter[1].islower()
-    return index if letter[2] or not is_word or normalise(letter[3]) == plain[index] else None
+    return _parse_choice(text, tuple(choices))
+
+
+@lru_cache(maxsize=256)  # a trajectory's answer is read each time that it is asked for
+def _parse_choice(text: str, choices: tuple[str, ...]) -> int | None:
+    said = with_plain_markers(without_reasoning(text))
+    marker = ANSWER_MARKER.match(said)
+    for whole in (said, said[marker.end() :]) if marker else (said,):
+        if (index := parse_label(whole, choices)) is not None:
+            return index
+    return final_choice(read_words(said, choices))
 
 
 def state_choice(choice: str, choices: Sequence[str]) -> str:
     """An answer that reads back as a choice: its text, unless that would be taken for something else."""
     index = choices.index(choice)
-    is_clear = parse_choice(choice, choices) == index and not ANSWER_MARKER.search(choice)
+    is_clear = parse_choice(choice, choices) == index and not ANSWER_MARKER.search(with_plain_markers(choice))
     return choice if is_clear else LETTERS[index]
 
 
 def parse_targets(text: str, glimpsed: int) -> list[int] | None:
     """Which of the glimpsed objects (from 0) an answer to a find task names."""
-    stated = normalise(text)
+    stated = normalise(plain_characters(text)).strip("[]()")
     if stated == NO_TARGET:
         return []
     if not _OBJECT_LIST.fullmatch(stated):

@@ -1,7 +1,7 @@
 """What a policy is told: the opening prompt, and the reply to each glimpse."""
 
 from cog.episode import grammar
-from cog.episode.actions import Action, Answer, Malformed
+from cog.episode.actions import Action
 from cog.episode.answers import NO_TARGET
 from cog.episode.samples import LETTERS
 from cog.episode.trajectory import Trajectory
@@ -43,8 +43,7 @@ def observation(trajectory: Trajectory) -> Message:
 
 
 def read_reply(trajectory: Trajectory, text: str, grid: Size) -> Action:
-    action = grammar.parse(text, grid)
-    return Answer(text.strip()) if is_direct(trajectory) and isinstance(action, Malformed) else action
+    return grammar.read(text, trajectory.task.choices, grid, is_direct(trajectory))
 
 
 def is_direct(trajectory: Trajectory) -> bool:

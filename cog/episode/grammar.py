@@ -10,14 +10,27 @@ Corners are written on the `grid` of whoever speaks, and stored as fractions of 
 """
 
 import re
+from collections.abc import Sequence
 
 from cog.episode.actions import Action, Answer, Glimpse, Malformed
-from cog.episode.answers import ANSWER_MARKER
-from cog.video.boxes import Box, Size
+from cog.episode.answers import parse_choice, parse_label
+from cog.episode.markup import ANSWER_MARKER, REASONING_TAG, is_final, with_plain_markers, without_reasoning
+from cog.episode.samples import LETTERS
+from cog.episode.wording import canonical, without_latex
+from cog.episode.written_boxes import read_boxes
+from cog.video.boxes import THOUSANDTHS, Box, Size
 
-_GLIMPSE_MARKER = re.compile(r"\blook at frame ([0-9]{1,6}) ?:", re.IGNORECASE)
-_CORNER = r"\s*(-?[0-9]{1,6}(?:\.[0-9]{1,17})?)\s*"
-_LABELLED_BOX = re.compile(rf"([^\[\]]*)\[{','.join([_CORNER] * 4)}\][\s.,;*`]*")
+NO_ACTION = "no action"
+NO_CHOICE = "answer names no choice"
+
+_GLIMPSE_MARKER = re.compile(r"\blook at \**frame #?(\d{1,6})\** ?[:\uff1a]", re.IGNORECASE)
+_LOOSE_GLIMPSE_MARKER = re.compile(r"\blook at frame (\d{1,6})\b[.,]?", re.IGNORECASE)
+_JSON_FRAME = re.compile(r"""["']frame["'] ?: ?"?(\d{1,6})\b""", re.IGNORECASE)
+_OUR_ANSWER_MARKER = re.compile(r"\banswer\**(?: is\b:?| ?:)\**", re.IGNORECASE)
+_EXPLANATION = re.compile(r"\n(?:[ \t\r]*+\n|[ *]*+(?:explanation|reason|reasoning|because)\b)", re.IGNORECASE)
+_MAX_WORDS_IN_A_ROW = 3
+"""A longer line may hold an answer's withdrawal too."""
+_NOTHING_NEW = re.compile(r"(?:\W|\b(?:or|and|maybe|perhaps)\b)*+", re.IGNORECASE)
 
 
 def render(action: Action, grid: Size) -> str:
@@ -38,36 +51,86 @@ def render_box(box: Box, grid: Size) -> str:
     return f"[{','.join(map(str, box.to_grid(grid)))}]"
 
 
+def read(text: str, choices: Sequence[str], grid: Size = THOUSANDTHS, is_direct: bool = True) -> Action:
+    """The one reader of replies. Where no glimpse was offered, an answer needs no marker."""
+    action, said = parse(text, grid), without_reasoning(text)
+    if isinstance(action, Glimpse) or (isinstance(action, Malformed) and action.reason != NO_ACTION and not is_direct):
+        return action
+    if not choices:
+        is_unmarked = isinstance(action, Malformed) and not ANSWER_MARKER.search(with_plain_markers(said))
+        return Answer(_short_answer(with_plain_markers(said))) if is_direct and is_unmarked else action
+    index = parse_choice(text, choices)
+    if index is None:
+        return Malformed(NO_CHOICE, text) if is_direct or isinstance(action, Answer) else action
+    if isinstance(action, Answer) and parse_label(action.text, choices) == index:
+        return action
+    # The answer is written again in our own form, since it may become a training target.
+    thought, _, last_line = (action.thought + "\n" if isinstance(action, Answer) else said).rpartition("\n")
+    if last_line and parse_label(last_line, choices) == index:
+        return Answer(last_line.strip(" *"), thought.strip())
+    answer = Answer(LETTERS[index], f"{thought}\n{last_line}".strip())
+    return answer if parse_choice(render(answer, grid), choices) == index else Answer(answer.text)
+
+
 def parse(text: str, grid: Size) -> Action:
     """Read the last action in a turn, so that a withdrawn one does not count."""
-    marker = _last_marker(text)
-    if not marker:
-        return Malformed("no action", text)
-    thought, rest = text[: marker.start()].strip(), text[marker.end() :].strip()
-    if marker.re is ANSWER_MARKER:
-        return Answer(rest, thought)
-    labels: list[str] = []
-    boxes: list[Box] = []
-    while not boxes or rest:
-        match = _LABELLED_BOX.match(rest)
-        if not match:
-            return Malformed("unreadable box", text)
-        labels.append(_plain_label(match[1]))
-        boxes.append(Box.from_grid([float(corner) for corner in match.groups()[1:]], grid))
-        rest = rest[match.end() :]
-    return Glimpse(int(marker[1]) - 1, tuple(boxes), tuple(labels), thought)
+    said = without_reasoning(text)
+    look = last_glimpse_marker(said)
+    if look and (glimpse := _glimpse(int(look[1]), said[: look.start()], said[look.end() :], grid)):
+        return glimpse
+    plain = with_plain_markers(said)
+    markers = list(ANSWER_MARKER.finditer(plain))
+    if look and not ANSWER_MARKER.search(with_plain_markers(said[look.end() :])):
+        return Malformed("unreadable box", text)
+    if markers:
+        return _answer(plain, markers) or Malformed("several answers", text)
+    return _unmarked_glimpse(said, grid) or Malformed(NO_ACTION, text)
 
 
 def last_glimpse_marker(text: str) -> re.Match[str] | None:
     """Where a turn's boxes begin, if its last action is a glimpse. The first group is the frame's number."""
-    marker = _last_marker(text)
-    return marker if marker and marker.re is _GLIMPSE_MARKER else None
+    marker = max(_GLIMPSE_MARKER.finditer(text), key=re.Match.start, default=None)
+    return marker if marker and not _OUR_ANSWER_MARKER.search(text, marker.end()) else None
 
 
-def _last_marker(text: str) -> re.Match[str] | None:
-    return max([*_GLIMPSE_MARKER.finditer(text), *ANSWER_MARKER.finditer(text)], key=re.Match.start, default=None)
+def _glimpse(frame: int, thought: str, boxes: str, grid: Size) -> Glimpse | None:
+    found = read_boxes(boxes, grid)
+    after = re.split(r"[\])]", boxes)[-1]
+    if not found or ANSWER_MARKER.search(with_plain_markers(after)):
+        return None
+    labels = tuple(_plain_label(label) for label, _ in found)
+    return Glimpse(frame - 1, tuple(box for _, box in found), labels, thought.strip())
+
+
+def _unmarked_glimpse(text: str, grid: Size) -> Glimpse | None:
+    """One whose frame is named without our colon, or in the JSON that holds its boxes."""
+    if look := max(_LOOSE_GLIMPSE_MARKER.finditer(text), key=re.Match.start, default=None):
+        return _glimpse(int(look[1]), text[: look.start()], text[look.end() :], grid)
+    frames = set(_JSON_FRAME.findall(text))
+    thought = re.split(r"```|[\[{]", text, maxsplit=1)[0]
+    return _glimpse(int(*frames), thought, text[len(thought) :], grid) if len(frames) == 1 else None
+
+
+def _answer(text: str, markers: Sequence[re.Match[str]]) -> Answer | None:
+    """None for answers in a row that differ, with nothing between them to withdraw the earlier."""
+    answer, first = _short_answer(text[markers[-1].end() :]), markers[-1]
+    for marker in reversed(markers[:-1]):
+        earlier, newline, between = text[marker.end() : first.start()].lstrip().partition("\n")
+        is_in_a_row = _NOTHING_NEW.fullmatch(between) and len(earlier.split()) <= _MAX_WORDS_IN_A_ROW
+        if _NOTHING_NEW.fullmatch(earlier + between):  # as in "The answer is \boxed{3}"
+            first = marker
+        elif is_in_a_row and newline and not is_final(first) and canonical(earlier) != canonical(answer):
+            return None
+        else:
+            break
+    return Answer(answer, text[: first.start()].rstrip("*#$\\[( \n").strip())
+
+
+def _short_answer(text: str) -> str:
+    return without_latex(_EXPLANATION.split(text.strip(), maxsplit=1)[0]).strip()
 
 
 def _plain_label(label: str) -> str:
     """A label may come from a data set, and must not read as punctuation or as another action."""
-    return " ".join(ANSWER_MARKER.sub(" ", " ".join(re.sub(r"[\[\];:*`]", " ", label).split())).split()) or "object"
+    words = re.sub(r"[\[\];:*`\uff1a]", " ", REASONING_TAG.sub(" ", label)).split()
+    return " ".join(_OUR_ANSWER_MARKER.sub(" ", " ".join(words)).split()) or "object"

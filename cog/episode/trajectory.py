@@ -60,7 +60,7 @@ class Trajectory:
             if self.task.kind == "find" and parse_targets(action.text, len(self.sightings)) is None:
                 return "answer names no glimpsed object"
             if self.task.choices and parse_choice(action.text, self.task.choices) is None:
-                return "answer names no choice"
+                return grammar.NO_CHOICE
             if not action.text.strip():
                 return "empty answer"
         return None

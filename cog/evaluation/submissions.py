@@ -13,6 +13,8 @@ from pydantic import AliasChoices, Field, RootModel
 from cog.datasets.published import Published
 from cog.datasets.qa.lettered import read_items
 from cog.datasets.tables import TABLE_SUFFIXES, read_table
+from cog.episode import grammar
+from cog.episode.actions import Answer
 from cog.episode.answers import parse_choice
 from cog.episode.samples import LETTERS, Sample, Span
 from cog.errors import UserError, located, validated
@@ -21,7 +23,6 @@ from cog.evaluation.grounding import hull
 from cog.files import atomically, read_json_lines, read_model, read_start, write_json, write_json_lines
 
 Pairs = Sequence[tuple[Sample, Guess]]
-_TAGGED = re.compile(r"<answer>\s*([^<]*)|\\boxed\{([^{}]*)\}", re.IGNORECASE)
 _FIRST_KEYS = re.compile(r'\s*\{[^\n]*"id"\s*:', re.IGNORECASE)
 
 
@@ -38,8 +39,8 @@ class Said(NamedTuple):
         if isinstance(answer, bool):
             return Guess((sample.answer_index + (not answer)) % len(choices), self.spans, self.iou)
         if isinstance(answer, str):
-            tagged = _TAGGED.findall(answer)
-            answer = parse_choice("".join(tagged[-1]) if tagged else answer, choices)
+            action = grammar.read(answer, choices)
+            answer = parse_choice(action.text, choices) if isinstance(action, Answer) else None
         return Guess(answer if answer in range(len(choices)) else None, self.spans, self.iou)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from cog.episode.conversation import Message
+from cog.episode.markup import without_reasoning
 
 REFUSAL = "refusal"
 CUT_OFF = "cut off at the token limit"
@@ -31,7 +32,7 @@ class Reply:
     @property
     def declines(self) -> bool:
         """Pictures of people often draw a refusal in plain prose. Ask this only of a reply that gave no answer."""
-        return bool(_DECLINING.match(self.text))
+        return bool(_DECLINING.match(without_reasoning(self.text)))
 
 
 class ChatModel(Protocol):

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from cog.datasets.questions import Draft
 from cog.datasets.vos.clips import Clip, Query
-from cog.episode.answers import normalise, parse_choice
+from cog.episode.answers import canonical, parse_choice
+from cog.episode.markup import without_reasoning
 from cog.episode.samples import LETTERS, Track
 from cog.policies.dialogue import ChatModel
 
@@ -54,11 +55,11 @@ class QuestionWriter:
 
     def _write(self, query: Query, track: Track) -> Draft | None:
         [reply] = self.model.ask([[("user", [WRITE + query.text])]])
-        lines = _LINE.findall(reply.text)
+        lines = _LINE.findall(without_reasoning(reply.text))
         if reply.fault or [kind.lower() for kind, _ in lines] != ["question", "right", *["wrong"] * 3]:
             return None
         question, *choices = (text.rstrip() for _, text in lines)
-        if len(set(map(normalise, choices))) < len(choices):
+        if len(set(map(canonical, choices))) < len(choices):
             return None
         key = query.folder.rpartition("/")[2]
         return Draft(key, "detail", question, choices[0], choices, {query.targets[0]: [track]}, f"model:{self.name}")

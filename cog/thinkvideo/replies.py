@@ -2,10 +2,12 @@
 
 import re
 
+from cog.episode.markup import without_reasoning
+from cog.episode.written_boxes import read_box
 from cog.errors import SampleError
 from cog.policies.dialogue import MAX_REPLY_CHARACTERS, Reply
 from cog.thinkvideo.parts import Region
-from cog.video.boxes import Box, Size
+from cog.video.boxes import Size
 
 _QUOTES = "\"'\u201c\u201d\u2018\u2019`* \t\r\n"
 _LIST_MARKER = re.compile(r"output[ _]list\W{0,12}?(?=\[|none\b)", re.IGNORECASE)
@@ -30,6 +32,7 @@ def usable_text(reply: Reply, speaker: str) -> str:
 
 def read_output_list(text: str, candidates: int) -> list[tuple[int, str]]:
     """The last list in a selector's reply, as each object's candidate (from 0) and description."""
+    text = without_reasoning(text)
     markers = list(_LIST_MARKER.finditer(text))
     rest = text[markers[-1].end() :] if markers else text
     if markers and _NOTHING.match(rest):
@@ -57,17 +60,17 @@ def _read_entry(entry: str, candidates: int) -> tuple[int, str]:
 
 
 def read_verdict(text: str) -> bool | None:
-    said = _VERDICT.findall(text.strip()[-MAX_REPLY_CHARACTERS:])
+    said = _VERDICT.findall(without_reasoning(text)[-MAX_REPLY_CHARACTERS:])
     return "".join(said[-1]).lower() == "yes" if said else None
 
 
 def read_regions(text: str, grid: Size) -> list[Region]:
     """Seg-Zero's one object or VisionReasoner's list. Keys and quotes vary, so a key counts by what it contains."""
-    answer = text.rpartition("<answer>")[2].replace("```json", "")
+    answer = without_reasoning(text).rpartition("<answer>")[2].replace("```json", "")
     regions = []
     for entry in _ENTRY.findall(answer):
-        if (corners := _BOX.search(entry)) and (box := Box.from_grid(list(map(float, corners.groups())), grid)).area:
-            points = (Box.from_grid([float(x), float(y)] * 2, grid)[:2] for x, y in _POINT.findall(entry))
+        if (corners := _BOX.search(entry)) and (box := read_box(corners.groups(), grid)).area:
+            points = (read_box([x, y] * 2, grid)[:2] for x, y in _POINT.findall(entry))
             regions.append(Region(box, tuple(points)))
     if not regions and not _NOTHING.match(answer.strip()):
         raise SampleError(f"the segmenter's reply holds no box: {text[-200:]!r}")

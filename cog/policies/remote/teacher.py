@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from cog.episode import conversation, grammar
-from cog.episode.actions import Action, Answer, Glimpse, Malformed, Turn
-from cog.episode.answers import normalise
-from cog.episode.samples import LETTERS
+from cog.episode.actions import Action, Glimpse, Malformed, Turn
+from cog.episode.markup import without_reasoning
 from cog.episode.trajectory import Trajectory
 from cog.policies.dialogue import REFUSAL, ChatModel, Dialogue, Reply
 from cog.video.boxes import THOUSANDTHS, Box
@@ -72,21 +71,19 @@ class EndpointTeacher:
     def _turn(self, trajectory: Trajectory, reply: Reply) -> Turn:
         if reply.fault:
             return Turn(Malformed(reply.fault, reply.text))
-        if reply.declines and isinstance(grammar.parse(reply.text, THOUSANDTHS), Malformed):
+        # Read as if an answer needed its marker, or any refusal would pass for the answer to a free question.
+        if reply.declines and isinstance(grammar.read(reply.text, trajectory.task.choices, is_direct=False), Malformed):
             return Turn(Malformed(REFUSAL, reply.text))
         return Turn(self._read(trajectory, reply.text), logprobs=tuple(reply.logprobs))
 
     def _read(self, trajectory: Trajectory, text: str) -> Action:
-        choices = trajectory.task.choices
-        if normalise(text).strip("()") in map(normalise, (*choices, *LETTERS[: len(choices)])):
-            return Answer(text.strip())  # nothing but a choice, as small models reply whatever they are told
-        if self.marks and (look := grammar.last_glimpse_marker(text)):
+        if self.marks and (look := grammar.last_glimpse_marker(said := without_reasoning(text))):
             marks = self.marks.get(int(look[1]) - 1, ())
             boxes = {str(number): grammar.render_box(box, THOUSANDTHS) for number, box in enumerate(marks, 1)}
-            rest = text[look.end() :]
+            rest = said[look.end() :]
             if set(_MARK.findall(rest)) - boxes.keys():
                 return Malformed("no such mark", text)
-            text = text[: look.end()] + _MARK.sub(lambda mark: boxes[mark[1]], rest)
+            text = said[: look.end()] + _MARK.sub(lambda mark: boxes[mark[1]], rest)
         action = conversation.read_reply(trajectory, text, THOUSANDTHS)
         if self.marks and not isinstance(action, Malformed):  # the student will see no marks
             return replace(action, thought=_MARK_IN_PROSE.sub("", action.thought).strip())
