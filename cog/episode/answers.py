@@ -14,6 +14,8 @@ NO_TARGET = "none"
 _LABEL = re.compile(
     r"[\s*\"']*+(?:(?:option|choice|answer)[ :_]*+)?[(\[]?([a-z])(?:[.:)\]*\"']++|\s+-\s|\s|$)(.*)", re.I | re.A | re.S
 )
+_MAX_DRESS = 200
+"""Characters that may stand around a choice. Saves putting a long reply into canonical form."""
 _OBJECT_LIST = re.compile(r"(?:objects? ?)?[0-9]{1,4}(?:(?:, ?| |,? and )(?:object )?[0-9]{1,4})*")
 
 
@@ -24,6 +26,8 @@ def parse_label(text: str, choices: Sequence[str]) -> int | None:
     rest = lettered[2].strip() if lettered else ""
     if index < len(choices) and not rest:
         return index
+    if len(text) > _MAX_DRESS + 4 * max(map(len, choices), default=0):
+        return None
     for form in (str.strip, normalise, canonical):
         wanted = form(text)
         if same := [at for at, choice in enumerate(choices) if form(choice) == wanted]:

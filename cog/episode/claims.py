@@ -31,6 +31,8 @@ class Claim:
     last: Word
     """Leaving out punctuation, fillers and the reason that it gives."""
     gives_reason: bool
+    is_comparison: bool
+    """It ends as "differs from A" or "looks like A" do."""
     named: set[int] = field(default_factory=set)
     denied: set[int] = field(default_factory=set)
     cues: set[Cue] = field(default_factory=set)
@@ -75,7 +77,8 @@ class Stance:
         if self.strength is Strength.PROSE:
             return claim.strength is Strength.STATED or Cue.QUESTION not in claim.cues
         turns_to_it = claim.first.cue in (Cue.OR, Cue.CORRECTION) or Cue.ALSO in claim.cues
-        return claim.strength is not Strength.PROSE or (turns_to_it and claim.last.cue is Cue.CHOICE)
+        is_prose = claim.strength is Strength.PROSE or (claim.is_comparison and Cue.SO not in claim.cues)
+        return not is_prose or (turns_to_it and claim.last.cue is Cue.CHOICE)
 
     def _replaces(self, claim: Claim) -> bool:
         """Whether it takes the place of what was said, and is not offered beside it."""
@@ -88,17 +91,33 @@ class Stance:
 
 def final_choice(words: Sequence[Word]) -> int | None:
     stance = Stance()
-    for part in _parts(words):
+    for part in _parts(list(_in_context(words))):
         stance.hear(_claim(part))
     return min(stance.held) if len(stance.held) == 1 and UNKNOWN not in stance.held else None
+
+
+def _in_context(words: Sequence[Word]) -> Iterator[Word]:
+    """Some words are cues only in some places, as in "Wait, no" against "People wait" and "no cup"."""
+    opens_clause = True
+    padded = [Word(Cue.STOP), *words, Word(Cue.STOP)]
+    for before, word, after in zip(padded, words, padded[2:], strict=False):
+        if word.text == "no" and word.cue is Cue.NOT and after.cue in (Cue.COMMA, Cue.STOP, Cue.MARKER):
+            word = Word(Cue.CORRECTION)
+        elif word.cue is Cue.CORRECTION and not (opens_clause or before.by_letter or after.cue is Cue.MARKER):
+            word = Word(Cue.FILLER)
+        elif (word.cue is Cue.SO and before.cue is Cue.NOT) or (
+            word.cue is Cue.OR and before.cue is after.cue is Cue.OTHER
+        ):
+            word = Word(Cue.OTHER)
+        if word.cue not in (Cue.FILLER, Cue.CORRECTION):
+            opens_clause = word.cue in (*_ENDS, Cue.COMMA)
+        yield word
 
 
 def _parts(words: Sequence[Word]) -> Iterator[list[Word]]:
     part: list[Word] = []
     has_substance = has_marker = False
     for at, (word, after) in enumerate(pairwise([*words, Word(Cue.STOP)])):
-        if word.text == "no" and word.cue is Cue.NOT and after.cue in (Cue.COMMA, Cue.STOP, Cue.MARKER):
-            word = Word(Cue.CORRECTION)
         if word.cue in _OPENINGS and has_substance:
             # What leads up to a marker belongs to it: "or the answer is", "I do not think the answer is".
             lead: list[Word] = []
@@ -129,8 +148,10 @@ def _claim(part: Sequence[Word]) -> Claim:
         for word, after in pairwise([*clause, Word(Cue.STOP)])
         if word.cue is not Cue.FILLER
     ]
-    last = next((word for word in reversed(words) if word.cue not in (*_ENDS, Cue.COMMA)), part[0])
-    claim = Claim(part[0], last, len(clause) < len(part), cues={word.cue for word in words})
+    *_, before_last, last = [part[0]] * 2 + [word for word in words if word.cue not in (*_ENDS, Cue.COMMA)]
+    cues = {word.cue for word in words}
+    is_comparison = before_last.cue in (Cue.LINK, Cue.ASIDE) and Cue.MARKER not in cues
+    claim = Claim(part[0], last, len(clause) < len(part), is_comparison, cues=cues)
     is_negated = False
     run: list[int] = []  # the choices just named, which a "not" after them denies: "A and C are wrong"
     padded = [Word(Cue.STOP), *words, Word(Cue.STOP)]
@@ -138,6 +159,8 @@ def _claim(part: Sequence[Word]) -> Claim:
         is_in_list = word.text == "," and before.cue is Cue.CHOICE and after.cue in (Cue.CHOICE, Cue.OR, Cue.AND)
         if word.cue is Cue.CHOICE and is_negated:
             claim.denied.add(word.choice)
+        elif word.cue is Cue.CHOICE and before.cue is Cue.MARKER and after.cue is not Cue.NOT:
+            claim.named.add(word.choice)
         elif word.cue is Cue.CHOICE:
             run.append(word.choice)
         elif word.cue is Cue.NOT:

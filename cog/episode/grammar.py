@@ -21,6 +21,7 @@ from cog.episode.written_boxes import read_boxes
 from cog.video.boxes import THOUSANDTHS, Box, Size
 
 NO_ACTION = "no action"
+BAD_BOX = "unreadable box"
 NO_CHOICE = "answer names no choice"
 
 _GLIMPSE_MARKER = re.compile(r"\blook at \**frame #?(\d{1,6})\** ?[:\uff1a]", re.IGNORECASE)
@@ -28,8 +29,8 @@ _LOOSE_GLIMPSE_MARKER = re.compile(r"\blook at frame (\d{1,6})\b[.,]?", re.IGNOR
 _JSON_FRAME = re.compile(r"""["']frame["'] ?: ?"?(\d{1,6})\b""", re.IGNORECASE)
 _OUR_ANSWER_MARKER = re.compile(r"\banswer\**(?: is\b:?| ?:)\**", re.IGNORECASE)
 _EXPLANATION = re.compile(r"\n(?:[ \t\r]*+\n|[ *]*+(?:explanation|reason|reasoning|because)\b)", re.IGNORECASE)
-_MAX_WORDS_IN_A_ROW = 3
-"""A longer line may hold an answer's withdrawal too."""
+_NEXT_SENTENCE = re.compile(r"\.\s++(?=(?:The|There|This|That|It|I|We|You)\b)|,? because\b")
+_SECOND_CLAUSE = re.compile(r"[.,;!?] \W*+\w")
 _NOTHING_NEW = re.compile(r"(?:\W|\b(?:or|and|maybe|perhaps)\b)*+", re.IGNORECASE)
 
 
@@ -54,21 +55,16 @@ def render_box(box: Box, grid: Size) -> str:
 def read(text: str, choices: Sequence[str], grid: Size = THOUSANDTHS, is_direct: bool = True) -> Action:
     """The one reader of replies. Where no glimpse was offered, an answer needs no marker."""
     action, said = parse(text, grid), without_reasoning(text)
-    if isinstance(action, Glimpse) or (isinstance(action, Malformed) and action.reason != NO_ACTION and not is_direct):
+    if isinstance(action, Glimpse) or (isinstance(action, Malformed) and action.reason == BAD_BOX and not is_direct):
         return action
     if not choices:
         is_unmarked = isinstance(action, Malformed) and not ANSWER_MARKER.search(with_plain_markers(said))
         return Answer(_short_answer(with_plain_markers(said))) if is_direct and is_unmarked else action
     index = parse_choice(text, choices)
     if index is None:
-        return Malformed(NO_CHOICE, text) if is_direct or isinstance(action, Answer) else action
-    if isinstance(action, Answer) and parse_label(action.text, choices) == index:
-        return action
-    # The answer is written again in our own form, since it may become a training target.
-    thought, _, last_line = (action.thought + "\n" if isinstance(action, Answer) else said).rpartition("\n")
-    if last_line and parse_label(last_line, choices) == index:
-        return Answer(last_line.strip(" *"), thought.strip())
-    answer = Answer(LETTERS[index], f"{thought}\n{last_line}".strip())
+        return Malformed(NO_CHOICE, text) if is_direct or action != Malformed(NO_ACTION, text) else action
+    answer = _in_our_form(action, said, choices, index)
+    # It may become a training target, so it must read back as the same choice.
     return answer if parse_choice(render(answer, grid), choices) == index else Answer(answer.text)
 
 
@@ -81,7 +77,7 @@ def parse(text: str, grid: Size) -> Action:
     plain = with_plain_markers(said)
     markers = list(ANSWER_MARKER.finditer(plain))
     if look and not ANSWER_MARKER.search(with_plain_markers(said[look.end() :])):
-        return Malformed("unreadable box", text)
+        return Malformed(BAD_BOX, text)
     if markers:
         return _answer(plain, markers) or Malformed("several answers", text)
     return _unmarked_glimpse(said, grid) or Malformed(NO_ACTION, text)
@@ -91,6 +87,17 @@ def last_glimpse_marker(text: str) -> re.Match[str] | None:
     """Where a turn's boxes begin, if its last action is a glimpse. The first group is the frame's number."""
     marker = max(_GLIMPSE_MARKER.finditer(text), key=re.Match.start, default=None)
     return marker if marker and not _OUR_ANSWER_MARKER.search(text, marker.end()) else None
+
+
+def _in_our_form(action: Action, said: str, choices: Sequence[str], index: int) -> Answer:
+    """A thought, and then nothing but the choice."""
+    if isinstance(action, Answer):
+        thought, answer = action.thought, action.text
+    else:
+        thought, _, answer = said.rpartition("\n")
+    if parse_label(answer, choices) == index and parse_choice(answer, choices) == index and not ANSWER_MARKER.match(answer):
+        return Answer(answer.strip(" *") or answer, thought.strip())
+    return Answer(LETTERS[index], thought if isinstance(action, Answer) else said)
 
 
 def _glimpse(frame: int, thought: str, boxes: str, grid: Size) -> Glimpse | None:
@@ -114,9 +121,11 @@ def _unmarked_glimpse(text: str, grid: Size) -> Glimpse | None:
 def _answer(text: str, markers: Sequence[re.Match[str]]) -> Answer | None:
     """None for answers in a row that differ, with nothing between them to withdraw the earlier."""
     answer, first = _short_answer(text[markers[-1].end() :]), markers[-1]
+    if ":" not in first[0]:  # "The answer is" stands in a sentence, and ends with it
+        answer = _NEXT_SENTENCE.split(answer, maxsplit=1)[0]
     for marker in reversed(markers[:-1]):
         earlier, newline, between = text[marker.end() : first.start()].lstrip().partition("\n")
-        is_in_a_row = _NOTHING_NEW.fullmatch(between) and len(earlier.split()) <= _MAX_WORDS_IN_A_ROW
+        is_in_a_row = _NOTHING_NEW.fullmatch(between) and not _SECOND_CLAUSE.search(earlier)
         if _NOTHING_NEW.fullmatch(earlier + between):  # as in "The answer is \boxed{3}"
             first = marker
         elif is_in_a_row and newline and not is_final(first) and canonical(earlier) != canonical(answer):

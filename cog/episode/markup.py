@@ -1,4 +1,5 @@
 """What models wrap an answer in: reasoning blocks, markers, tags, LaTeX boxes, JSON and code fences."""
+# ruff: noqa: RUF001
 
 import json
 import re

@@ -160,7 +160,7 @@ def _tokenize(text: str) -> list[Token]:
 
 
 def _marker(found: re.Match[str]) -> str:
-    return f" final {_MARKER} " if is_final(found) else f" {_MARKER} "
+    return f" correction {_MARKER} " if is_final(found) else f" {_MARKER} "
 
 
 def _is_cased(text: str) -> bool:

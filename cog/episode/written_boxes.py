@@ -14,6 +14,7 @@ _CORNERS = re.compile(
     rf"(?:{_OPEN}){{1,2}}{_CORNER}{_COMMA}{_CORNER}(?:{_CLOSE}\s*+(?:,|-|to)?\s*+{_OPEN}|{_COMMA})"
     rf"{_CORNER}{_COMMA}{_CORNER}(?:{_CLOSE}){{1,2}}"
 )
+_OUR_BOX = r"([^][]*+)(?<= )\[([0-9]{1,6}),([0-9]{1,6}),([0-9]{1,6}),([0-9]{1,6})\](?:; |\Z)"
 _BOX_OPENING = re.compile(r"<\|box_start\|>|<b?box>|<\|begin_of_box\|>|<\|det\|>")
 _BOX_CLOSING = re.compile(r"<\|box_end\|>|</b?box>|<\|end_of_box\|>|<\|/det\|>")
 _BARE_CORNERS = re.compile(rf"(?:{_BOX_OPENING.pattern})([-0-9., ]{{7,100}})(?:{_BOX_CLOSING.pattern})")
@@ -21,7 +22,9 @@ _TAGS = re.compile(rf"{_BOX_OPENING.pattern}|{_BOX_CLOSING.pattern}|<\|object_re
 _JSON_LABEL = re.compile(r"""["'](?:label|name|object|description)["']\s*+:\s*+(?:"([^"]*+)"|'([^']*+)')""")
 _JSON_CORNER = re.compile(rf"""["']([xy])_?(1|2|min|max)["']\s*+:\s*+{_NUMBER}""")
 _JSON_KEY = re.compile(r"""["'](\w{1,30})["']\s*+:""")
-_SEPARATORS = re.compile(r"[\s.,;*`\u3002]*+")
+_JSON_LIST = re.compile(r"\[\s*+(?=\{)|(?<=\})\s*+\]")
+_SEPARATORS = " \t\r\n.,;*`\u3002"
+_ANOTHER_BOX = re.compile(r"[][{]|\(\s*+[0-9]|\A\s*+;\s*+\w")
 _MAX_FRACTION = 1.5
 """Fractions overshoot the frame's edge too, and on a grid nothing this small would be written with decimals."""
 
@@ -37,23 +40,21 @@ def read_box(corners: Sequence[str], grid: Size) -> Box:
 
 def read_boxes(text: str, grid: Size) -> list[tuple[str, Box]] | None:
     """The labelled boxes that a text begins with. None if there is none, or if any is broken."""
+    if re.fullmatch(f"(?:{_OUR_BOX})+", text.strip()):  # as `grammar.render` writes, whatever the labels look like
+        return [(label, read_box(corners, grid)) for label, *corners in re.findall(_OUR_BOX, text.strip())]
     text = _TAGS.sub("", _BARE_CORNERS.sub(r"[\1]", without_fences(text))).strip()
-    entries = JSON_OBJECT.findall(text)
-    if entries and all(map(_JSON_KEY.search, entries)) and not _CORNERS.search(JSON_OBJECT.sub("", text)):
-        read = [_read_entry(entry, grid, text.partition("{")[0] if len(entries) == 1 else "") for entry in entries]
-        return None if None in read or text.count("{") > len(entries) else [entry for entry in read if entry]
     found, end = [], 0
-    for match in _CORNERS.finditer(text):
-        label = text[end : match.start()]
-        if "[" in label or "]" in label:
+    if is_json := bool(_JSON_KEY.search(text)):
+        text = _JSON_LIST.sub(" ", text)
+    for match in (JSON_OBJECT if is_json else _CORNERS).finditer(text):
+        label = text[end : match.start()].lstrip(_SEPARATORS if found else "")
+        entry = _read_entry(match[0], grid, label) if is_json else (label, read_box(match.groups(), grid))
+        if not entry or "[" in label or "]" in label:
             return None
-        found.append((label, read_box(match.groups(), grid)))
-        separators = _SEPARATORS.match(text, match.end())
-        end = separators.end() if separators else match.end()
+        found.append(entry)
+        end = match.end()
     # Words may follow, but not the start of another box.
-    rest = text[end:]
-    is_whole = not rest or not (re.search(r"[][]|\(\s*+[0-9]", rest) or text[:end].rstrip().endswith((";", ",")))
-    return found if found and is_whole else None
+    return found if found and not _ANOTHER_BOX.search(text[end:]) else None
 
 
 def _read_entry(entry: str, grid: Size, label: str) -> tuple[str, Box] | None:
