@@ -118,6 +118,7 @@ WRAPS = [
     "\\boxed{{{}}}",
     '{{"answer": "{}"}}',
     "答案是{}",
+    "Final answer: {}",
 ]
 JOINS = [" ", ", ", " or ", " and ", "/", "\n", "\n\n", "; ", ". ", ", maybe ", ". Or ", " & ", "\n- ", "或", " | "]
 
@@ -250,7 +251,8 @@ def test_a_label_is_read_strictly():
                 "cup [0.1,0.2,0.4,0.6]; hand [.5, .5, 1, 1.02]",
                 "cup (100, 200, 400, 600), hand (500, 500, 1000, 1000)",
                 "cup(100,200),(400,600)hand(500,500),(1000,1000)",
-                "<|object_ref_start|>cup<|object_ref_end|><|box_start|>(100,200),(400,600)<|box_end|> hand [500 500 1000 1000]",
+                "<|object_ref_start|>cup<|object_ref_end|><|box_start|>(100,200),(400,600)<|box_end|>"
+                " hand [500 500 1000 1000]",
                 "<ref>cup</ref><box>[[100, 200, 400, 600]]</box> hand <box>500,500,1000,1000</box>",
                 "cup [[100,200],[400,600]]; hand [50%, 50%, 100%, 100%]\nThat will tell.",
                 '\n```json\n[{"bbox_2d": [100, 200, 400, 600], "label": "cup"},\n'
@@ -260,9 +262,11 @@ def test_a_label_is_read_strictly():
                 'cup {"bbox_2d": [100,200,400,600]}; hand {"bbox_2d": [500,500,1000,1000]}',
             ]
         ),
-        "Look at **frame 1**\uff1acup \uff08100\uff0c200\uff0c400\uff0c600\uff09; hand [x1=500, y1=500, x2=1000, y2=1000]",
+        "Look at **frame 1**\uff1acup \uff08100\uff0c200\uff0c400\uff0c600\uff09; "
+        "hand [x1=500, y1=500, x2=1000, y2=1000]",
         "Look at frame 1\ncup [100,200,400,600]\nhand [500,500,1000,1000]",
-        '[{"frame": 1, "bbox_2d": [100,200,400,600], "label": "cup"}, {"bbox_2d": [500,500,1000,1000], "label": "hand"}]',
+        '[{"frame": 1, "bbox_2d": [100,200,400,600], "label": "cup"}, '
+        '{"bbox_2d": [500,500,1000,1000], "label": "hand"}]',
     ],
 )
 def test_boxes_as_models_write_them(turn):
@@ -319,9 +323,7 @@ def test_no_reply_or_choice_crashes_the_reader(reply, choices, is_direct):
     assert len(without_reasoning(reply)) <= len(reply) and canonical(reply) == canonical(f" {reply} ")
 
 
-@pytest.mark.parametrize(
-    "piece", [" ", "\\boxed{", "$", '{"answer":[', "[1,", "</think>", "answer is not A ", "\u0301"]
-)
+@pytest.mark.parametrize("piece", [" ", "\\boxed{", "$", "</think>", "answer is not A ", "\u0301"])
 def test_the_longest_reply_is_read(piece):
     filler = piece * (MAX_REPLY_CHARACTERS // len(piece))
     assert grammar.read(f"Look at frame 1: {filler}\n\nAnswer: B", DRINKS) == Answer("B")

@@ -43,8 +43,9 @@ def parse_choice(text: str, choices: Sequence[str]) -> int | None:
 @lru_cache(maxsize=256)  # a trajectory's answer is read each time that it is asked for
 def _parse_choice(text: str, choices: tuple[str, ...]) -> int | None:
     said = with_plain_markers(without_reasoning(text))
-    marker = ANSWER_MARKER.match(said)
-    for whole in (said, said[marker.end() :]) if marker else (said,):
+    thought, *stated = ANSWER_MARKER.split(said)
+    is_our_form = len(stated) == 1 and thought[-1:] in ("", "\n")
+    for whole in (said, *stated) if is_our_form else (said,):
         if (index := parse_label(whole, choices)) is not None:
             return index
     return final_choice(read_words(said, choices))

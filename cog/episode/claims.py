@@ -101,7 +101,7 @@ def _in_context(words: Sequence[Word]) -> Iterator[Word]:
     opens_clause = True
     padded = [Word(Cue.STOP), *words, Word(Cue.STOP)]
     for before, word, after in zip(padded, words, padded[2:], strict=False):
-        if word.text == "no" and word.cue is Cue.NOT and after.cue in (Cue.COMMA, Cue.STOP, Cue.MARKER):
+        if word.text == "no" and word.cue is Cue.NOT and after.cue in (Cue.COMMA, Cue.STOP, *_OPENINGS):
             word = Word(Cue.CORRECTION)
         elif word.cue is Cue.CORRECTION and not (opens_clause or before.by_letter or after.cue is Cue.MARKER):
             word = Word(Cue.FILLER)
@@ -109,8 +109,8 @@ def _in_context(words: Sequence[Word]) -> Iterator[Word]:
             word.cue is Cue.OR and before.cue is after.cue is Cue.OTHER
         ):
             word = Word(Cue.OTHER)
-        if word.cue not in (Cue.FILLER, Cue.CORRECTION):
-            opens_clause = word.cue in (*_ENDS, Cue.COMMA)
+        if word.cue is not Cue.FILLER:
+            opens_clause = word.cue in (*_ENDS, Cue.COMMA, Cue.CORRECTION)
         yield word
 
 

@@ -41,7 +41,7 @@ PHRASES = {
         "best, true, most, likely, probably, clearly, definitely, indeed, hmm, well, ok, okay, both, all, either, "
         "then, es, est, c'est, ist, è, é, la, el, le, die, das, opción, opção, opzione, elijo, choisis, wähle, "
         "richtig, это, вариант, выбираю, 是, 选, 選, 选择, 選擇, 选项, 選項, 我, 应该, 正确, です, で, は, が, だ, "
-        "입니다, 이다, 가, 이, 는, 은, है, ครับ, ค่ะ"
+        "입니다, 이다, 가, 이, 는, 은, है, ครับ, ค่ะ, answer's"
     ),
     Cue.AND: ("and, as well as, plus, y, et, und, и, 和, 与, 與, 及, と, 와, 과, 그리고, और, و, ve, dan, và"),
     Cue.OR: (
@@ -74,6 +74,8 @@ PHRASES = {
         "따라서"
     ),
     Cue.CORRECTION: (
+        "i was wrong, my mistake, i made a mistake, i changed my mind, i take that back, let me reconsider, "
+        "let me correct that, looking again, on closer inspection, nein, espera, perdón, pardon, 等等, "
         "actually, wait, sorry, oops, correction, i mean, i meant, make that, scratch that, on reflection, "
         "on second thought, on second thoughts, instead, rather, en realidad, en fait, eigentlich, на самом деле, "
         "其实, 其實, 不对, 更正"

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 from cog.episode.actions import Action, Answer, Glimpse, Malformed
 from cog.episode.answers import parse_choice, parse_label
-from cog.episode.markup import ANSWER_MARKER, REASONING_TAG, is_final, with_plain_markers, without_reasoning
+from cog.episode.markup import ANSWER_MARKER, REASONING_TAG, overrules, with_plain_markers, without_reasoning
 from cog.episode.samples import LETTERS
 from cog.episode.wording import canonical, without_latex
 from cog.episode.written_boxes import read_boxes
@@ -95,8 +95,10 @@ def _in_our_form(action: Action, said: str, choices: Sequence[str], index: int) 
         thought, answer = action.thought, action.text
     else:
         thought, _, answer = said.rpartition("\n")
-    if parse_label(answer, choices) == index and parse_choice(answer, choices) == index and not ANSWER_MARKER.match(answer):
-        return Answer(answer.strip(" *") or answer, thought.strip())
+    answer = answer.strip(" *")
+    is_a_label = parse_label(answer, choices) == index and not ANSWER_MARKER.match(answer)
+    if is_a_label and parse_choice(answer, choices) == index:
+        return Answer(answer, thought.strip())
     return Answer(LETTERS[index], thought if isinstance(action, Answer) else said)
 
 
@@ -128,7 +130,7 @@ def _answer(text: str, markers: Sequence[re.Match[str]]) -> Answer | None:
         is_in_a_row = _NOTHING_NEW.fullmatch(between) and not _SECOND_CLAUSE.search(earlier)
         if _NOTHING_NEW.fullmatch(earlier + between):  # as in "The answer is \boxed{3}"
             first = marker
-        elif is_in_a_row and newline and not is_final(first) and canonical(earlier) != canonical(answer):
+        elif is_in_a_row and newline and not overrules(first, marker) and canonical(earlier) != canonical(answer):
             return None
         else:
             break

@@ -32,6 +32,7 @@ ANSWER_MARKER = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 
+_FINAL = re.compile("final|correct", re.IGNORECASE)
 _FENCE = re.compile(r"```(?:[a-z]{2,12}(?=\s*[\n{\[]))?|<\|(?:im_end|endoftext|eot_id|end|return)\|>|<end_of_\w{1,9}>")
 _OPENING = re.compile(r"<(?:final_)?answer>|<\|begin_of_(?:box|solution)\|>", re.IGNORECASE)
 _CLOSING = re.compile(r"</(?:final_)?answer>|<\|end_of_(?:box|solution)\|>", re.IGNORECASE)
@@ -58,9 +59,9 @@ def without_reasoning(text: str) -> str:
     return "\n".join(kept if inside is not None else [*kept, text[start:]]).strip()
 
 
-def is_final(marker: re.Match[str]) -> bool:
-    """Whether an answer's marker says that it takes the place of earlier ones."""
-    return bool(re.search("final|correct", marker[0], re.IGNORECASE))
+def overrules(marker: re.Match[str], earlier: re.Match[str]) -> bool:
+    """Whether a marker says that its answer takes the earlier one's place, as "Final answer" does after "Answer"."""
+    return bool(_FINAL.search(marker[0])) and not _FINAL.search(earlier[0])
 
 
 def without_fences(text: str) -> str:

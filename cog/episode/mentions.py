@@ -1,13 +1,13 @@
 """A reply as a row of words, each a mention of a choice or a cue to what is said of it."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from cog.episode.cues import PHRASES, Cue
-from cog.episode.markup import ANSWER_MARKER, is_final
+from cog.episode.markup import ANSWER_MARKER, overrules
 from cog.episode.samples import LETTERS
 from cog.episode.wording import Token, normalise, tokenize
 
@@ -56,6 +56,8 @@ def read_words(text: str, choices: Sequence[str]) -> list[Word]:
 
 
 class _Reader:
+    """Phrases are matched on `keys`, the tokens that are neither punctuation nor articles, which lie at `places`."""
+
     def __init__(self, tokens: list[Token], choices: tuple[str, ...]) -> None:
         self.tokens, self.choices, self.texts = tokens, choices, _choice_phrases(choices)
         self.keys = _keys(tokens)
@@ -91,8 +93,9 @@ class _Reader:
         index, own = self.letters[token.text], int(bool(token.key))
         word = Word(Cue.CHOICE, index, by_letter=True)
         dash = int(after.key == "-")
-        length, text = self.texts.at(self.keys, passed + own + dash)
-        if length and index != UNKNOWN and normalise(self.choices[text.choice]) == normalise(self.choices[index]):
+        start = passed + own + dash
+        length = self.texts.at(self.keys, start)[0]
+        if length and index != UNKNOWN and _choice_phrases((self.choices[index],)).at(self.keys, start)[0] == length:
             return own + dash + length, word
         begins_a_text = self.texts.at(self.keys, passed)[0] > (own and index != UNKNOWN)
         if begins_a_text or self._is_part_of_a_word(at) or self._is_a_word(at, passed + own):
@@ -103,25 +106,18 @@ class _Reader:
     def _is_part_of_a_word(self, at: int) -> bool:
         """As in "B-roll", "3D", "B12" and "°C"."""
         before, token, after = (self._token(at + step) for step in (-1, 0, 1))
-        for hyphen, beyond in ((before, self._token(at - 2)), (after, self._token(at + 2))):
-            if (
-                hyphen.text == "-"
-                and hyphen.is_joined
-                and len(beyond.text) > 1
-                and (hyphen is before or beyond.is_joined)
-            ):
-                return True
+        if before.text == "-" and before.is_joined and len(self._token(at - 2).text) > 1:
+            return True
+        if after.text == "-" and after.is_joined and (beyond := self._token(at + 2)).is_joined and len(beyond.text) > 1:
+            return True
         is_unit = before.key[-1:].isdigit() and (token.is_joined or token.text.islower())
         return is_unit or before.key == "°" or (after.is_joined and after.key.isdigit())
 
     def _is_a_word(self, at: int, following: int) -> bool:
         """As in "A man drinks" and "I think"."""
         letter, after = self.tokens[at].text, self._token(at + 1)
-        if (
-            letter not in _ALSO_WORDS
-            or after.text in self.letters
-            or not (_is_cased(after.text) or after.text.isdigit())
-        ):
+        goes_on = (_is_cased(after.text) or after.text.isdigit()) and after.text not in self.letters
+        if letter not in _ALSO_WORDS or not goes_on:
             return False
         follows = _cue_phrases().at(self.keys, following)[1].cue
         if follows in (Cue.OR, Cue.AND) or (letter == "A" and self._token(at - 1).text.islower()):
@@ -136,9 +132,8 @@ class _Reader:
             return 0, None
         (length, word), (cue_length, cue) = self.texts.at(self.keys, passed), _cue_phrases().at(self.keys, passed)
         is_number = token.key[-1].isdigit()
-        if is_number and (
-            before.key in _NUMBERED or (token.key == "1" and before.text.lower() in ("the", "this", "no"))
-        ):
+        is_pronoun = token.key == "1" and before.text.lower() in ("the", "this", "no")
+        if is_pronoun or (is_number and before.key in _NUMBERED):
             length = 0
         if length and length >= cue_length:
             after = self._token(self.places[passed + length - 1] + 1)
@@ -155,12 +150,11 @@ class _Reader:
 
 
 def _tokenize(text: str) -> list[Token]:
-    text = ANSWER_MARKER.sub(_marker, text.replace(_MARKER, " "))
+    text = text.replace(_MARKER, " ")
+    pairs = pairwise(ANSWER_MARKER.finditer(text))
+    overruling = {marker.start() for earlier, marker in pairs if overrules(marker, earlier)}
+    text = ANSWER_MARKER.sub(lambda at: f" correction {_MARKER} " if at.start() in overruling else f" {_MARKER} ", text)
     return [token._replace(key=_MARKER) if token.text == _MARKER else token for token in tokenize(text)]
-
-
-def _marker(found: re.Match[str]) -> str:
-    return f" correction {_MARKER} " if is_final(found) else f" {_MARKER} "
 
 
 def _is_cased(text: str) -> bool:
@@ -178,4 +172,12 @@ def _cue_phrases() -> Phrases:
 
 @lru_cache(maxsize=256)
 def _choice_phrases(choices: tuple[str, ...]) -> Phrases:
-    return Phrases((_tokenize(choice), Word(Cue.CHOICE, index)) for index, choice in enumerate(choices))
+    """Choices that differ only as "a cup" and "the cup" do cannot be told apart inside a sentence."""
+    tokens = [_tokenize(choice) for choice in choices]
+    forms: dict[tuple[str, ...], set[str]] = defaultdict(set)
+    for choice, own in zip(choices, tokens, strict=True):
+        forms[tuple(_keys(own))].add(normalise(choice))
+    return Phrases(
+        (own, Word(Cue.CHOICE, index if len(forms[tuple(_keys(own))]) == 1 else UNKNOWN))
+        for index, own in enumerate(tokens)
+    )
