@@ -64,7 +64,7 @@ def checked_fields(stage: str, given: dict[str, Any]) -> dict[str, Any]:
     checked = {}
     for name in filter(_effective(stage, given).__contains__, given):
         try:
-            kind = _LENGTHS[name] | None if name in _LENGTHS else _declared(stage)[name].type
+            kind: Any = _LENGTHS[name] | None if name in _LENGTHS else _declared(stage)[name].type
             checked[name] = TypeAdapter(kind).validate_python(given[name])
         except ValidationError as error:
             raise UserError(f"{stage}.trainer.{name}: {error.errors()[0]['msg']}, not {given[name]!r}") from error
