@@ -43,7 +43,8 @@ def read_boxes(text: str, grid: Size) -> list[tuple[str, Box]] | None:
     if re.fullmatch(f"(?:{_OUR_BOX})+", text.strip()):  # as `grammar.render` writes, whatever the labels look like
         return [(label, read_box(corners, grid)) for label, *corners in re.findall(_OUR_BOX, text.strip())]
     text = _TAGS.sub("", _BARE_CORNERS.sub(r"[\1]", without_fences(text))).strip()
-    found, end = [], 0
+    found: list[tuple[str, Box]] = []
+    end = 0
     if is_json := bool(_JSON_KEY.search(text)):
         text = _JSON_LIST.sub(" ", text)
     for match in (JSON_OBJECT if is_json else _CORNERS).finditer(text):
