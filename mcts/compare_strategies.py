@@ -25,7 +25,7 @@ from cog.search.verifier import UNNAMED
 from cog.settings import Recipe
 from cog.video.boxes import Box
 
-FRAMES, QUESTIONS = 16, 500
+FRAMES, QUESTIONS = 16, 200
 PLACES = [Box(left, top, left + 0.25, top + 0.25) for left in (0.1, 0.6) for top in (0.1, 0.6)]
 
 
