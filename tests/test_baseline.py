@@ -154,6 +154,12 @@ def test_settings_say_how_each_model_is_really_asked(tiny_models, half_learnt):
     assert remote["frame_size"] == 256 and remote["prompt"].endswith("Reply with the letter of the right choice.")
 
 
+@pytest.mark.parametrize("name", ["demo", "demo-hard", "smolvlm2"])
+def test_shipped_recipes_train_at_the_size_that_their_model_sees(name):
+    recipe = load_recipe(name, {})
+    assert own_sizes(recipe.model) == {"frame_size": recipe.frame_size, "crop_size": recipe.crop_size}
+
+
 def test_settings_need_no_torch(tiny_models):
     script = f"""import sys
 from cog.pipeline.reasoner import Recipe, decoding_settings

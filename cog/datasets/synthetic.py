@@ -1,6 +1,6 @@
 """A world that needs glimpses: coloured discs come, go and change place, each with a tiny digit on it.
 
-A digit is 4 pixels high in a 256-pixel overview frame and 10 in its disc's crop. Discs sit on three fixed places
+A digit is under 4 pixels high in a 512-pixel overview frame and 18 in its disc's crop. Discs sit on three fixed places
 at three heights: in minutes, a 256M model learns neither freely placed boxes nor to tell left from right.
 """
 
@@ -20,13 +20,13 @@ from cog.files import atomically
 from cog.settings import World
 from cog.video.boxes import Box
 
-SIZE = (1000, 1000)
+SIZE = (1280, 1280)
 FPS = 2
-FONT_SIZE = 23
+FONT_SIZE = 13
 CHOICES = 4
 FIND_EVERY = 3
 """One training video in this many also gets a find task."""
-PLACES = [Box.from_grid((x, y, x + 40, y + 40), (100, 100)) for x, y in [(5, 5), (55, 30), (5, 55)]]
+PLACES = [Box.from_grid((x, y, x + 20, y + 20), (100, 100)) for x, y in [(10, 10), (40, 40), (70, 70)]]
 COLOURS = {
     "red": (225, 45, 45),
     "green": (45, 175, 65),

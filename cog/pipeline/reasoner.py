@@ -80,10 +80,6 @@ def _describe(source: str, recipe: Recipe, kind: Kind) -> dict[str, Any]:
     return described | {"prompt": "".join(part if isinstance(part, str) else "<frame>" for part in message)}
 
 
-def manner(source: str, recipe: Recipe, kind: Kind = "question") -> tuple[Rules, Evaluation]:
-    return choose_decoding(source, recipe, kind)[:2]
-
-
 @dataclass(frozen=True)
 class _TaskInMemory(Task):
     frames: Video = field(kw_only=True)

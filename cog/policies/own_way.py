@@ -21,8 +21,9 @@ QWEN_VIDEO_PIXELS = {"shortest_edge": 128 * 28 * 28, "longest_edge": 768 * 28 * 
 def own_sizes(model: str) -> dict[str, int]:
     """`frame_size` and `crop_size` for a model that sees well at one size only; nothing for one that takes any."""
     config = _config(model)
-    if config.get("model_type") != "smolvlm" or not (side := config.get("vision_config", {}).get("image_size")):
+    if config.get("model_type") != "smolvlm":
         return {}
+    side = config.get("vision_config", {}).get("image_size", 224)  # a config may leave out transformers' default
     return {"frame_size": side, "crop_size": side}
 
 

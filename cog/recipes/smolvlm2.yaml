@@ -2,8 +2,8 @@
 model: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
 
 num_frames: 6
-frame_size: 256
-crop_size: 256
+frame_size: 512  # SmolVLM2 sees nothing at another size
+crop_size: 512
 max_glimpses: 3
 max_turn_tokens: 96
 
@@ -15,7 +15,7 @@ trainer:
   logging_steps: 5
 
 sft:
-  trainer: {max_steps: 40, learning_rate: 3.0e-4, warmup_steps: 4, questions_per_batch: 2}
+  trainer: {max_steps: 40, learning_rate: 4.0e-4, warmup_steps: 4, questions_per_batch: 1}
 
 grpo:
-  trainer: {max_steps: 5, learning_rate: 5.0e-5, questions_per_batch: 1}
+  trainer: {max_steps: 3, learning_rate: 5.0e-5, questions_per_batch: 1}
