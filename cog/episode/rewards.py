@@ -101,7 +101,7 @@ def locate(tracks: Sequence[Track], overview: Overview) -> list[Views]:
 
 
 def views(tracks: Sequence[Track], seconds: Sequence[float]) -> list[Views]:
-    """As `locate`, for single moments."""
+    """As `locate`, for single moments. Plugins may use it."""
     return [_views(piece, [(moment, None) for moment in seconds]) for piece in pieces(tracks)]
 
 
