@@ -100,6 +100,8 @@ class _Reader:
         begins_a_text = self.texts.at(self.keys, passed)[0] > (own and index != UNKNOWN)
         if begins_a_text or self._is_part_of_a_word(at) or self._is_a_word(at, passed + own):
             return None
+        if self._is_described(at, passed + own):
+            return own, Word(Cue.OTHER)
         is_dressed = after.text == ")" or not _is_cased(before.text)
         return (own, word) if is_expected or is_dressed else None
 
@@ -123,6 +125,13 @@ class _Reader:
         if follows in (Cue.OR, Cue.AND) or (letter == "A" and self._token(at - 1).text.islower()):
             return False
         return letter != "A" or not (follows in (Cue.BECAUSE, Cue.ASIDE, Cue.NOT, Cue.IF) or after.key in _VERBS)
+
+    def _is_described(self, at: int, following: int) -> bool:
+        """As in "C is a drink" and "D would be orange", which do not put it forward."""
+        verb, second, third = (self._token(at + step) for step in (1, 2, 3))
+        if (verb.text, second.text) not in (("is", "a"), ("is", "an"), ("would", "be")) or not third.key:
+            return False
+        return not self._is_cue(following + 1 + bool(second.key))
 
     def _phrase(self, at: int, passed: int) -> tuple[int, Word | None]:
         token, before = self.tokens[at], self._token(at - 1)
