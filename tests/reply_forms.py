@@ -42,6 +42,7 @@ MILK = [
     "The cup holds milk. This is clear from its colour, which differs from that of tea.",
     "D would be orange, so it must be B",
     "B is correct.",
+    "I pick the letter B.",
     "B would be my choice.",
     "B would be the closest.",
     "I would go with option B.",

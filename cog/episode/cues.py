@@ -32,12 +32,12 @@ class Cue(Enum):
 PHRASES = {
     Cue.LINK: (
         "in, on, at, of, to, from, for, with, by, into, over, under, during, throughout, has, was, were, appears, "
-        "seems, looks, fits, matches, here, there, en, dans, im, sur"
+        "seems, looks, fits, matches, here, there, en, dans, im, sur, letter"
     ),
     Cue.FILLER: (
         "it, it's, its, that, that's, this, i, i'd, i'll, i'm, we, my, is, are, be, being, must, should, would, "
         "will, can, does, do, has to be, seems to be, appears to be, think, believe, guess, say, choose, pick, "
-        "select, go with, going with, option, options, choice, choices, letter, answer, answers, correct, right, "
+        "select, go with, going with, option, options, choice, choices, answer, answers, correct, right, "
         "best, true, most, likely, probably, clearly, definitely, indeed, hmm, well, ok, okay, both, all, either, "
         "then, es, est, c'est, ist, è, é, la, el, le, die, das, opción, opção, opzione, elijo, choisis, wähle, "
         "richtig, это, вариант, выбираю, 是, 选, 選, 选择, 選擇, 选项, 選項, 我, 应该, 正确, です, で, は, が, だ, "

@@ -131,7 +131,7 @@ class _Reader:
         verb, second, third = (self._token(at + step) for step in (1, 2, 3))
         if (verb.text, second.text) not in (("is", "a"), ("is", "an"), ("would", "be")) or not third.key:
             return False
-        return not self._is_cue(following + 1 + bool(second.key))
+        return _cue_phrases().at(self.keys, following + 1 + bool(second.key))[1].cue in (Cue.OTHER, Cue.LINK)
 
     def _phrase(self, at: int, passed: int) -> tuple[int, Word | None]:
         token, before = self.tokens[at], self._token(at - 1)
