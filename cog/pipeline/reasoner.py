@@ -1,7 +1,7 @@
 """A loaded model that takes questions: what `cog.load` returns, and what `ask` and `eval` use."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import groupby
 from os import PathLike
@@ -127,7 +127,7 @@ class Reasoner:
             return Task.about(Path(video), text, choices, kind, self.recipe.fps)
         frames = FrameList(video, self.recipe.fps)
         task = Task.about(frames.path, text, choices, kind, self.recipe.fps)
-        return _TaskInMemory(**vars(task) | {"video_digest": frames.digest}, frames=frames)
+        return _TaskInMemory(**vars(replace(task, video_digest=frames.digest)), frames=frames)
 
     def _predict_remotely(self, tasks: Sequence[Task], blank_crops: bool) -> Iterator[Prediction]:
         from cog.policies.remote.endpoint import connect
