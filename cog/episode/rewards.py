@@ -100,12 +100,7 @@ def locate(tracks: Sequence[Track], overview: Overview) -> list[Views]:
     return [_views(piece, frames) for piece in pieces(tracks)]
 
 
-def views(tracks: Sequence[Track], seconds: Sequence[float]) -> list[Views]:
-    """As `locate`, for single moments. Plugins may use it."""
-    return [_views(piece, [(moment, None) for moment in seconds]) for piece in pieces(tracks)]
-
-
-def _views(piece: Track, frames: Sequence[tuple[float, float | None]]) -> Views:
+def _views(piece: Track, frames: Sequence[Span]) -> Views:
     if piece.boxes:
         return {frame: box for frame, times in enumerate(frames) if (box := piece.box_at(*times))}
     return {frame: None for frame, times in enumerate(frames) if piece.span_at(*times)}

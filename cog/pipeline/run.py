@@ -82,7 +82,7 @@ class Run:
 
         if whole:
             self._check_all()
-        return estimate_search(self.recipe, self.split.trained, self.trees.folder)
+        return estimate_search(self.recipe, self.split.trained, self.trees)
 
     def _check_all(self) -> None:
         ranks.on_main(lambda: check_ours(*(self.folder / name for name in (METRICS, REPORT, "export"))))

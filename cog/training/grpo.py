@@ -197,7 +197,7 @@ class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
         self.latest_group = groups[0] if groups else ()
         parts = ranks.gather(
             [
-                {"id": sample.task.id, "key": sample.key, **describe(end), "reward": asdict(reward)}
+                {"id": sample.task.id, "task": sample.task.key, **describe(end), "reward": asdict(reward)}
                 for sample, group in zip(samples, groups, strict=True)
                 for end, reward in group
             ]

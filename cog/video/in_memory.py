@@ -10,6 +10,7 @@ from PIL import Image
 from cog.errors import UserError
 from cog.files import digest
 from cog.video.decode import FOLDER_FPS, Still, Video
+from cog.video.images import as_rgb
 
 Frame = Image.Image | np.ndarray
 
@@ -41,4 +42,4 @@ def as_image(frame: Frame) -> Image.Image:
         raise UserError(f"a frame is a PIL image or a uint8 array of height x width x RGB, and not {given}")
     if not frame.width * frame.height:
         raise UserError("a frame has no pixels")
-    return frame.convert("RGB")
+    return as_rgb(frame)
