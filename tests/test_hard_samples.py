@@ -116,7 +116,7 @@ def test_every_chosen_sample_is_trained_on(short_run, glimpse, tmp_path, monkeyp
     run = shutil.copytree(short_run, tmp_path / "run", ignore=shutil.ignore_patterns("grpo"))
     words = ["--grpo.trainer.max_steps", steps, "--grpo.trainer.questions_per_batch", 2]
     result = glimpse("grpo", "--output_dir", run, *words)
-    drawn = {each["key"] for path in run.glob("grpo/rollouts/*") for each in json.loads(path.read_text())["episodes"]}
+    drawn = {each["task"] for path in run.glob("grpo/rollouts/*") for each in json.loads(path.read_text())["episodes"]}
     assert drawn == set(read_record(run / "grpo/hard.json")["samples"])
     assert len(drawn) == 2 if steps == 1 else len(drawn) > 2
     assert result["hard"] == len(drawn) and result["share_used"] == 10 * len(drawn)
