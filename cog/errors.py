@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-Model = TypeVar("Model", bound=BaseModel)
+M = TypeVar("M", bound=BaseModel)
 
 
 class UserError(Exception):
@@ -31,7 +31,7 @@ def located(where: object) -> Iterator[None]:
         raise type(error)(f"{where}: {error}") from error
 
 
-def validated(model: type[Model], fields: Any) -> Model:
+def validated(model: type[M], fields: Any) -> M:
     """Build a pydantic model, or say which key is wrong and how."""
     try:
         return model.model_validate(fields)
@@ -56,7 +56,7 @@ def some_of(things: Sequence[object], shown: int = 3) -> str:
 
 
 def section_of(annotation: Any) -> type[BaseModel] | None:
-    """The pydantic model inside a type such as `list[Model] | None`."""
+    """The pydantic model inside a type such as `list[M] | None`."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(section_of, get_args(annotation))), None)

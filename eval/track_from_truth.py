@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from cog.cli.arguments import parse_arguments
+from cog.config.recipes import load_recipe
 from cog.datasets.catalogue import read_clips
 from cog.evaluation.jf import j_and_f
-from cog.pipeline.recipes import load_recipe
-from cog.pipeline.thinkvideo import ThinkVideo
+from cog.thinkvideo.core import ThinkVideo
 from cog.thinkvideo.parts import Instance, Region
 
 root, *settings = sys.argv[1:]

@@ -15,6 +15,7 @@ from statistics import fmean
 
 from PIL import Image
 
+from cog.config.settings import Recipe
 from cog.episode.actions import Turn
 from cog.episode.rewards import coverage
 from cog.episode.samples import Sample, Task, Track
@@ -22,7 +23,6 @@ from cog.policies.scripted import ScriptedTeacher
 from cog.search.harvest import search_sample
 from cog.search.strategies import STRATEGIES
 from cog.search.verifier import UNNAMED
-from cog.settings import Recipe
 from cog.video.boxes import Box
 
 FRAMES, QUESTIONS = 16, 200

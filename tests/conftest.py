@@ -16,13 +16,13 @@ from random_models import save_random_model
 from transformers import Sam2VideoConfig, Sam2VideoModel, Sam2VideoProcessor
 
 from cog.cli import main
+from cog.config.model_folder import Training, write_training
+from cog.config.settings import Lora, Runtime, Segment
 from cog.datasets.samples_file import write_samples
 from cog.episode.actions import Answer
 from cog.episode.samples import Sample, Task, Track
 from cog.episode.trajectory import Trajectory
-from cog.policies.checkpoint import Training, write_training
-from cog.policies.local.weights import add_adapter, load_model
-from cog.settings import Lora, Runtime, Segment
+from cog.models.weights import add_adapter, load_model
 from cog.training.export import export
 from cog.video.boxes import Box
 
@@ -102,7 +102,7 @@ def half_learnt(task, tmp_path_factory):
             [look(1, right), look(2, left), Answer("C")],
             [look(1, right), look(3, right, left), Answer("D")],
         ]
-        tree = model.pack([model.chat.replay(Trajectory.start(task, RULES), path) for path in paths])
+        tree = model.pack([model.renderer.replay(Trajectory.start(task, RULES), path) for path in paths])
         optimiser = torch.optim.Adam([p for p in model.network.parameters() if p.requires_grad], lr=5e-3)
         for _ in range(120):
             optimiser.zero_grad()
@@ -189,7 +189,7 @@ def small_sam2(tmp_path_factory):
 def server(monkeypatch):
     """A teacher on loopback, whose `reply` a test may replace. Retries do not wait for it."""
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    monkeypatch.setattr("cog.policies.remote.client.FIRST_WAIT", 0.001)
+    monkeypatch.setattr("cog.models.endpoint.client.FIRST_WAIT", 0.001)
     with serve() as server:
         server.words = ["--teacher.model", "some-model", "--teacher.base_url", server.url]
         yield server

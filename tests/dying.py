@@ -4,9 +4,9 @@ import os
 import signal
 import sys
 
-from cog import ranks
 from cog.cli import main
-from cog.training.passes import TreeTrainer
+from cog.system import ranks
+from cog.training.trainer import TreeTrainer
 
 stage, moment, number, *words = sys.argv[1:]
 # The first is after the backward pass. The second is after the adapter is written, and before the optimiser is.

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
+from cog.config.settings import Rules
 from cog.episode.actions import Glimpse, Turn
 from cog.episode.trajectory import Trajectory
-from cog.settings import Rules
 
 KEY = "sk-test-0123456789"
 RULES = Rules(num_frames=4, frame_size=64, crop_size=64, max_glimpses=3, max_boxes=2, max_turn_tokens=96)

@@ -18,7 +18,7 @@ class Oracle:
     def inputs(self, model, trajectory):
         """Stock model inputs for an episode, and which of its tokens are trained."""
         ids, trained, images = [], [], []
-        for segment in model.chat.transcript(trajectory):
+        for segment in model.renderer.transcript(trajectory):
             for item in segment.items:
                 tokens = [item]
                 if isinstance(item, Picture):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from cog.policies.local.attention import attention, causal_bias, explicit_attention
+from cog.models.kernels.attention import attention, causal_bias, explicit_attention
 
 
 @pytest.mark.parametrize("queries", [1, 7, 150, 200])

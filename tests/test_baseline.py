@@ -18,13 +18,14 @@ from PIL import Image
 from transformers.video_utils import VideoMetadata
 
 import cog
+from cog.config.model_folder import own_sizes
+from cog.config.recipes import load_recipe
 from cog.episode.samples import Task
 from cog.episode.trajectory import Trajectory
 from cog.errors import UserError
-from cog.pipeline.reasoner import decoding_settings
-from cog.pipeline.recipes import load_recipe
-from cog.policies.local.baseline import smolvlm_prompt, video_metadata
-from cog.policies.own_way import QWEN_VIDEO_PIXELS, REPLY_TOKENS, own_sizes, question_text
+from cog.inference.baseline import smolvlm_prompt, video_metadata
+from cog.inference.own_way import QWEN_VIDEO_PIXELS, REPLY_TOKENS, question_text
+from cog.inference.reasoner import decoding_settings
 from cog.video.in_memory import FrameList
 from cog.video.pictures import Overview, Picture
 
@@ -69,7 +70,7 @@ def overview_frames(start):
 
 def prompt_ids(model, start):
     image = [model.backbone.processor.image_token_id] * model.backbone.token_count(start.picture(0))
-    items = smolvlm_prompt(model.chat, start)
+    items = smolvlm_prompt(model.renderer, start)
     return [token for item in items for token in (image if isinstance(item, Picture) else [item])]
 
 
@@ -85,7 +86,7 @@ def test_smolvlm_is_asked_and_replies_as_in_stock_transformers(tiny_models, coun
     inputs, model = stock_inputs(oracle, end, overview_frames(end), fps), reasoner.model
     assert prompt_ids(model, end.after(0)) == inputs["input_ids"][0].tolist()
     plain = {"repetition_penalty": 1.0, "suppress_tokens": model.banned.tolist()}
-    assert end.turns[0].tokens == stock_reply(oracle, inputs, eos_token_id=model.chat.end_of_turn, **plain)
+    assert end.turns[0].tokens == stock_reply(oracle, inputs, eos_token_id=model.renderer.end_of_turn, **plain)
 
 
 @pytest.mark.parametrize(("count", "fps"), [(1, 1), (3, 0.5), (4, 0.1)])
@@ -94,7 +95,7 @@ def test_qwen_gets_a_video_with_its_true_timing_and_replies_as_in_stock_transfor
     end = reasoner.ask(patchy_frames(count), "What is it?", ["tea", "milk"]).trajectory
     inputs = stock_inputs(oracle, end, overview_frames(end), fps, size=QWEN_VIDEO_PIXELS, cap_pixels_per_frame=True)
     assert inputs["second_per_grid_ts"].tolist() == pytest.approx([2 / fps])
-    assert end.turns[0].tokens == stock_reply(oracle, inputs, eos_token_id=reasoner.model.chat.end_of_turn)
+    assert end.turns[0].tokens == stock_reply(oracle, inputs, eos_token_id=reasoner.model.renderer.end_of_turn)
 
 
 def test_frames_at_uneven_times_keep_them(task, tmp_path):
@@ -113,7 +114,7 @@ def test_the_rate_of_an_overview_counts_intervals_and_not_frames(stride, shown, 
 
 def test_special_tokens_in_a_question_add_no_video(base, video):
     reasoner = load(base)
-    assert reasoner.ask(video, " ".join(reasoner.model.chat.special_ids)).trajectory.done
+    assert reasoner.ask(video, " ".join(reasoner.model.renderer.special_ids)).trajectory.done
 
 
 def test_a_video_that_does_not_fit_is_refused(base, video):
@@ -162,7 +163,7 @@ def test_shipped_recipes_train_at_the_size_that_their_model_sees(name):
 
 def test_settings_need_no_torch(tiny_models):
     script = f"""import sys
-from cog.pipeline.reasoner import Recipe, decoding_settings
+from cog.inference.reasoner import Recipe, decoding_settings
 assert decoding_settings({tiny_models["smol"]!r}, Recipe(), ["question"])["frame_size"] == 64
 assert "torch" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -10,7 +10,7 @@ import wandb
 from PIL import Image, ImageColor
 from wandb.proto.wandb_internal_pb2 import Record
 
-from cog.journal import read_journal
+from cog.system.journal import read_journal
 from cog.video.drawing import COLOURS
 
 FIGURES = {"rewards/answer", "rewards/evidence", "kl", "clip_ratio/region_mean", "flat_groups", "malformed", "glimpses"}

@@ -12,13 +12,13 @@ import pytest
 from helpers import grey_frames, write_video
 from PIL import Image
 
+from cog.config.settings import World
 from cog.datasets.qa.nextqa import read_nextqa
 from cog.datasets.samples_file import read_samples, write_samples
 from cog.datasets.synthetic import draw_world, invent_film
 from cog.episode.samples import Track
 from cog.errors import UserError
-from cog.files import write_json
-from cog.settings import World
+from cog.system.files import write_json
 from cog.video.boxes import Box
 from cog.video.masks import encode_rle, object_boxes, read_label_map
 

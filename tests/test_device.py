@@ -5,17 +5,16 @@ import torch
 from helpers import RULES, adapter_weights
 from oracle import Oracle
 
+from cog.config.settings import Kernels
 from cog.episode.trajectory import Trajectory
-from cog.policies.local.sampler import sample_groups
-from cog.policies.local.weights import load_model
-from cog.settings import Kernels
+from cog.models.weights import load_model
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.1)])
 def test_sampler_trainer_and_plain_forwards_agree(base, adapter, runtime, task, pytestconfig, dtype, tolerance):
     model, oracle = load_model(adapter, runtime.model_copy(update={"dtype": dtype}), True), Oracle(base, adapter)
     assert model.device.type == ("cuda" if pytestconfig.getoption("--cuda") else "cpu")
-    [ends] = sample_groups(model, [Trajectory.start(task, RULES)], 8, 1.0, ["seed"])
+    [ends] = model.sample([Trajectory.start(task, RULES)], 8, 1.0, ["seed"])
     model.network.activation_checkpointing_enable()
     tree = model.pack(ends)
     packed = model.network.train()(tree=tree).logprobs[tree.mask == 1].cpu()
@@ -37,7 +36,7 @@ def test_a_gpus_own_kernel_changes_no_score_or_gradient(adapter, runtime, task, 
         pytest.skip("needs --cuda; test_kernels.py runs what a CPU can")
     plain = load_model(adapter, runtime, True)
     model = load_model(adapter, runtime.model_copy(update={"kernels": Kernels(**{kernel: True})}), True)
-    [ends] = sample_groups(model, [Trajectory.start(task, RULES)], 8, 1.0, ["seed"])
+    [ends] = model.sample([Trajectory.start(task, RULES)], 8, 1.0, ["seed"])
     sampled = torch.tensor([logprob for end in ends for turn in end.turns for logprob in turn.logprobs])
     gradients = []
     for each in (model, plain):

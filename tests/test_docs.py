@@ -11,10 +11,11 @@ from mock_teacher import completion
 from PIL import Image
 
 from cog.cli import main
+from cog.config import recipes
 from cog.datasets.samples_file import read_samples, write_samples
-from cog.files import write_json
-from cog.pipeline import recipes
-from cog.pipeline.thinkvideo import ThinkVideo
+from cog.runs import recipe_file
+from cog.system.files import write_json
+from cog.thinkvideo.core import ThinkVideo
 from cog.thinkvideo.parts import Instance, Region, Selection
 from cog.video.boxes import Box
 from cog.video.masks import encode_rle, write_binary_mask
@@ -128,7 +129,7 @@ def test_the_commands_of_all_other_pages_run(short_recipe, small_sam2, server, t
     small |= {"grpo.trainer.num_generations": 2, "eval.best_of": 2, "teacher.base_url": server.url}
     for stage in ("sft", "grpo"):
         small |= {f"{stage}.trainer.max_steps": 1, f"{stage}.trainer.report_to": "none"}
-    resolve = recipes._resolve
+    resolve = recipes.resolve
 
     def shrunk(settings):
         settings = settings | small
@@ -138,7 +139,8 @@ def test_the_commands_of_all_other_pages_run(short_recipe, small_sam2, server, t
             settings | ({"world.train_videos": 2, "world.test_videos": 1} if "world.test_videos" in settings else {})
         )
 
-    monkeypatch.setattr(recipes, "_resolve", shrunk)
+    for module in (recipes, recipe_file):
+        monkeypatch.setattr(module, "resolve", shrunk)
     pages = [ROOT / f"docs/{name}.md" for name in ("training", "evaluation", "segmentation", "teacher", "commands")]
     assert {page.name for page in PAGES if page not in pages and any(commands(page))} == {"README.md", "your_videos.md"}
     for words in (words for page in pages for words in commands(page)):

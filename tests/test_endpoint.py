@@ -20,9 +20,9 @@ from mock_teacher import completion, serve, wander
 from PIL import Image
 
 from cog.episode.actions import Malformed
-from cog.journal import read_journal
-from cog.policies.dialogue import Reply
-from cog.policies.remote.teacher import EndpointTeacher
+from cog.episode.dialogue import Reply
+from cog.policies.endpoint import EndpointTeacher
+from cog.system.journal import read_journal
 from cog.video.boxes import Box
 
 CUP, HAND = {"label": "cup", "boxes": [[1, 0, 0, 0.5, 0.5]]}, {"label": "hand", "boxes": [[1, 0.5, 0, 1, 1]]}

@@ -12,7 +12,7 @@ from cog.episode.actions import Answer, Malformed, Turn
 from cog.episode.rewards import Reward, reward
 from cog.episode.rollout import rollout
 from cog.episode.samples import Sample, Track
-from cog.policies.local.best_of_n import vote
+from cog.episode.voting import vote
 from cog.video.boxes import Box
 
 CUP, HAND, WHOLE = Box(0, 0, 0.5, 0.5), Box(0.5, 0.5, 1, 1), Box(0, 0, 1, 1)

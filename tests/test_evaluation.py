@@ -11,12 +11,12 @@ from helpers import untimed
 from mock_teacher import completion
 from PIL import Image
 
+from cog.config.recipes import load_recipe, shipped_recipes, vary
 from cog.episode.samples import Task
 from cog.evaluation.runner import summarise_predictions
-from cog.journal import read_journal
-from cog.pipeline.recipes import load_recipe, shipped_recipes, vary
-from cog.pipeline.study import cells
-from cog.policies.local.backbones import Qwen25VL
+from cog.models.backbones import Qwen25VL
+from cog.runs.study import cells
+from cog.system.journal import read_journal
 from cog.video.decode import VideoFile
 from cog.video.pictures import Overview
 
@@ -169,7 +169,7 @@ def test_a_study_shares_stages_resumes_and_ends_in_one_table(short_recipe, short
         assert [row["cell"] for row in csv.DictReader(file)] == [f"'{row['cell']}" for row in result["table"]]
     assert len((tmp_path / "out/table.md").read_text().splitlines()) == 6 and Image.open(result["plot"]).width > 500
 
-    monkeypatch.setattr("cog.policies.local.weights.load_backbone", None)
+    monkeypatch.setattr("cog.models.weights.load_backbone", None)
     moved = shutil.move(tmp_path / "out", tmp_path / "moved")
     assert glimpse("ablate", "--config", tmp_path / "study.yaml", "--output_dir", moved)["table"] == result["table"]
 

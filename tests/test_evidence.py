@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from cog.datasets.catalogue import read_questions
 from cog.episode.actions import Answer, Turn
-from cog.episode.rewards import Reward, check_evidence, coverage, reward, unreachable
+from cog.episode.evidence import check_evidence, unreachable
+from cog.episode.rewards import Reward, coverage, reward
 from cog.episode.samples import UNLABELLED, Sample, Task, Track
 from cog.episode.trajectory import Trajectory
 from cog.errors import SampleError

@@ -7,8 +7,8 @@ from helpers import patchy_frames, write_video
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cog.policies.local.features import FeatureStore
-from cog.policies.local.weights import load_model
+from cog.models.features import FeatureStore
+from cog.models.weights import load_model
 from cog.video.boxes import Box
 from cog.video.decode import VideoFile, open_video
 from cog.video.pictures import Picture

@@ -8,7 +8,7 @@ from cog.episode.actions import Answer, Glimpse, Malformed, dump_action, load_ac
 from cog.episode.answers import parse_choice, parse_targets, state_choice
 from cog.episode.rewards import reward
 from cog.episode.samples import Sample, Task
-from cog.policies.local.best_of_n import Prediction
+from cog.episode.voting import Prediction
 from cog.video.boxes import Box
 
 GRID = (100, 100)

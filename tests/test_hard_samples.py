@@ -11,18 +11,19 @@ from helpers import RULES
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cog.config.recipes import load_recipe, vary
+from cog.config.settings import Recipe
 from cog.episode.rewards import Reward
 from cog.episode.samples import Sample
 from cog.errors import UserError
-from cog.files import read_record, write_record
-from cog.pipeline.recipes import load_recipe, vary
-from cog.pipeline.study import cells
-from cog.pipeline.tuning import grpo_reward
-from cog.policies.local.weights import load_model
-from cog.settings import Recipe
-from cog.training import arguments, hard_samples
+from cog.models.weights import load_model
+from cog.runs.split import read_checked
+from cog.runs.study import cells
+from cog.system.files import read_record, write_record
+from cog.training import arguments
 from cog.training.arguments import trainer_config
 from cog.training.hard_samples import samples_drawn, select_hard, steps_to_draw
+from cog.training.stages import grpo_reward
 
 OUTCOMES = {
     "mixed": [(1, 1), (0, 0), (1, 1), (1, 1)],
@@ -34,9 +35,12 @@ OUTCOMES = {
 
 
 @pytest.fixture
-def select(task, tmp_path, monkeypatch):
+def select(task, tmp_path):
     """Choose among samples whose attempts end as their questions say. An attempt is its own number."""
-    monkeypatch.setattr(hard_samples, "sample_groups", lambda _, starts, count, *__: [range(count)] * len(starts))
+
+    class Numbering:
+        def sample(self, starts, n, *_):
+            return [range(n)] * len(starts)
 
     def reward(sample, attempt):
         answer, total = OUTCOMES[sample.answer][attempt]
@@ -45,7 +49,7 @@ def select(task, tmp_path, monkeypatch):
     def choose(kinds, recipe=None, folder="grpo", **grpo):
         samples = [Sample(replace(task, id=str(n), question=f"{kind} {n}"), kind) for n, kind in enumerate(kinds)]
         recipe = recipe or Recipe(grpo={"hard_share": 1} | grpo)
-        return select_hard(None, samples, recipe, trainer_config("grpo", recipe, tmp_path / folder), reward)
+        return select_hard(Numbering(), samples, recipe, trainer_config("grpo", recipe, tmp_path / folder), reward)
 
     return choose
 
@@ -117,6 +121,7 @@ def test_every_chosen_sample_is_trained_on(short_run, glimpse, tmp_path, monkeyp
     words = ["--grpo.trainer.max_steps", steps, "--grpo.trainer.questions_per_batch", 2]
     result = glimpse("grpo", "--output_dir", run, *words)
     drawn = {each["task"] for path in run.glob("grpo/rollouts/*") for each in json.loads(path.read_text())["episodes"]}
-    assert drawn == set(read_record(run / "grpo/hard.json")["samples"])
+    tasks = {sample.key: sample.task.key for sample in read_checked(short_run.parent / "train.jsonl", None)}
+    assert drawn == {tasks[key] for key in read_record(run / "grpo/hard.json")["samples"]}
     assert len(drawn) == 2 if steps == 1 else len(drawn) > 2
     assert result["hard"] == len(drawn) and result["share_used"] == 10 * len(drawn)

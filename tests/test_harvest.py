@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from mock_teacher import completion
 
 from cog.cli import main
+from cog.config.settings import Recipe
 from cog.datasets.samples_file import write_samples
 from cog.episode.actions import Answer, Glimpse, Turn, dump_action
 from cog.episode.samples import Sample, Track
 from cog.policies.scripted import GUESS, ScriptedTeacher
 from cog.search.harvest import reharvest, search_sample
-from cog.settings import Recipe
 from cog.video.boxes import Box
 
 CUP, HAND = Box(0, 0, 0.5, 0.5), Box(0.5, 0.5, 1, 1)

@@ -14,12 +14,12 @@ from torch.nn.attention import flex_attention
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from cog.config.settings import Kernels
 from cog.errors import UserError
-from cog.policies import cpu_kernels
-from cog.policies.local import attention, cuda_graph, flex, kv_cache
-from cog.policies.local.sampler import sample_groups
-from cog.policies.local.weights import load_backbone, load_model
-from cog.settings import Kernels
+from cog.models.kernels import cpu, cuda_graph, flex
+from cog.models.kernels.attention import attention
+from cog.models.tree import kv_cache
+from cog.models.weights import load_backbone, load_model
 from cog.video.boxes import Box
 from cog.video.decode import VideoFile, open_video
 from cog.video.pictures import Picture, RecentFrames, render
@@ -41,12 +41,12 @@ def test_causal_blocks_and_their_gradients_equal_the_textbook(queries, keys, mon
 
 @pytest.mark.parametrize("budget", [1, 3000, 1 << 21])
 def test_blockwise_attention_whatever_the_size_of_a_block(budget, monkeypatch):
-    monkeypatch.setattr(cpu_kernels, "SCORES_AT_A_TIME", budget)
-    monkeypatch.setattr(cpu_kernels, "LEAST_ROWS", 7)
+    monkeypatch.setattr(cpu, "SCORES_AT_A_TIME", budget)
+    monkeypatch.setattr(cpu, "LEAST_ROWS", 7)
     torch.manual_seed(0)
     query, key, value = torch.randn(5, 30, 16), torch.randn(5, 41, 16), torch.randn(5, 41, 4)
     expected = (query @ key.mT).softmax(-1) @ value
-    torch.testing.assert_close(cpu_kernels.blockwise_attention(query, key, value), expected, atol=1e-5, rtol=0)
+    torch.testing.assert_close(cpu.blockwise_attention(query, key, value), expected, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.02)])
@@ -65,7 +65,7 @@ def test_the_vision_tower_gives_the_stock_features(base, runtime, dtype, toleran
 
 def test_a_model_too_large_to_pack_computes_the_same(base, adapter, runtime, task, tmp_path, monkeypatch):
     """This is also the path of a GPU."""
-    monkeypatch.setattr(cpu_kernels, "MAX_PACKED_BYTES", 0)
+    monkeypatch.setattr(cpu, "MAX_PACKED_BYTES", 0)
     model = load_model(adapter, runtime, trainable=True)
     assert model.head.linear.packed is None
     assert_equal_to_plain(model, Oracle(base, adapter), forest(model, task, tmp_path), 1e-4)
@@ -160,11 +160,11 @@ def test_replayed_steps_sample_what_plain_steps_do(model, starts, monkeypatch): 
         graphs.append(graph)
         return SimpleNamespace(replay=graph.replay), output
 
-    plain = sample_groups(model, starts, 4, 1.0, "abc")
+    plain = model.sample(starts, 4, 1.0, "abc")
     monkeypatch.setattr(cuda_graph, "record", record)
     monkeypatch.setattr(kv_cache, "GRAPH_SPARE_SLOTS", 128)
     model.kernels = Kernels(cuda_graphs=True)
-    replayed = sample_groups(model, starts, 4, 1.0, "abc")
+    replayed = model.sample(starts, 4, 1.0, "abc")
     assert list(map(tokens, replayed)) == list(map(tokens, plain)) and 1 < len(graphs) < 10
     for ours, theirs in zip(replayed, plain, strict=True):
         torch.testing.assert_close(*(list(map(sampled_logprobs, group)) for group in (ours, theirs)), atol=1e-4, rtol=0)

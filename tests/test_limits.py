@@ -11,8 +11,8 @@ import pytest
 from helpers import grey_frames, write_video
 from mock_teacher import completion
 
-from cog.journal import read_journal
-from cog.policies.dialogue import CUT_OFF, MAX_REPLY_CHARACTERS
+from cog.episode.dialogue import CUT_OFF, MAX_REPLY_CHARACTERS
+from cog.system.journal import read_journal
 
 CAPPED = """
 import resource

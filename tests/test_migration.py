@@ -11,7 +11,9 @@ from helpers import KEY, adapter_weights
 from mock_teacher import _Handler, completion, serve
 
 import cog
-from cog.pipeline.recipes import load_recipe
+from cog.config.recipes import load_recipe
+from cog.config.settings import TRAINED_STAGES
+from cog.runs.recipe_file import recipe_for_run
 
 
 def teach(request, _):
@@ -112,7 +114,7 @@ def test_samples_that_changed_meanwhile_are_never_scored_as_held_out(server, ref
 
 
 def test_a_shipped_recipe_that_has_changed_still_resumes_the_run_that_it_began(server):
-    recipe = load_recipe("qwen2.5-vl-7b", {"output_dir": "stopped", "teacher.budget_calls": 9})
+    recipe = recipe_for_run("qwen2.5-vl-7b", {"output_dir": "stopped", "teacher.budget_calls": 9}, TRAINED_STAGES)
     assert (recipe.teacher.model, recipe.frame_size, recipe.teacher.budget_calls) == ("some-model", 64, 9)
 
 

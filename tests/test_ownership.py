@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from mock_teacher import completion
 
+from cog.config.recipes import dump_recipe, load_recipe
 from cog.errors import UserError
-from cog.files import atomically, write_text
-from cog.ownership import check_ours, owning
-from cog.pipeline.recipes import dump_recipe, load_recipe
+from cog.system.files import atomically, write_text
+from cog.system.ownership import check_ours, owning
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def test_prepare_replaces_its_own_output_and_never_its_input(real_data, glimpse,
     assert glimpse(*words, tmp_path / "s.jsonl") == glimpse(*words, tmp_path / "s.jsonl")
 
 
-def test_a_report_runs_no_code_that_the_run_names(words, server, glimpse):
+def test_a_report_runs_no_code_that_the_run_names(words, glimpse, refusal):
     Path("own_reader.py").write_text(
         "def read(path):\n    open('ran', 'a').write('x')\n"
         "    yield {'video': 'clip.mp4', 'question': 'What?', 'choices': ['tea', 'milk'], 'answer': 'milk'}"
@@ -123,6 +123,8 @@ def test_a_report_runs_no_code_that_the_run_names(words, server, glimpse):
     shutil.rmtree("out/.glimpse")
     Path("out/report.html").unlink()
     assert glimpse("report", "out")["report"] and not Path("ran").exists()
+    Path("s.csv").write_text("only the reader can read this")
+    assert "--reader own_reader:read" in refusal("report", "out") and not Path("ran").exists()
 
 
 def test_a_saved_recipe_with_no_model_does_not_come_back_with_the_paid_teacher(tmp_path):
@@ -132,7 +134,9 @@ def test_a_saved_recipe_with_no_model_does_not_come_back_with_the_paid_teacher(t
 
 
 def test_what_a_kill_left_is_swept_and_what_a_live_process_writes_is_not(tmp_path):
-    code = "import os, sys, pathlib, cog.files as f\nwith f.atomically(pathlib.Path(sys.argv[1])) as s: s.touch()"
+    code = (
+        "import os, sys, pathlib, cog.system.files as f\nwith f.atomically(pathlib.Path(sys.argv[1])) as s: s.touch()"
+    )
     with atomically(tmp_path / "live") as scratch:
         scratch.touch()
         for ending in ("; os._exit(0)", ""):

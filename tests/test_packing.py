@@ -9,10 +9,10 @@ from oracle import Oracle
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from cog.config.settings import Lora
 from cog.episode.actions import Answer, Malformed, Turn
 from cog.episode.trajectory import Trajectory
-from cog.policies.local.weights import add_adapter, load_model
-from cog.settings import Lora
+from cog.models.weights import add_adapter, load_model
 from cog.video.boxes import Box
 
 WIDE, TALL, SMALL = Box(0, 0.2, 1, 0.6), Box(0.4, 0, 0.6, 1), Box(0.1, 0.1, 0.3, 0.4)
@@ -31,7 +31,7 @@ def forest(model, task, folder):
         (task, [Answer("C")]),
         (task, [look(1, WIDE), Answer("A")]),
     ]
-    return [model.chat.replay(Trajectory.start(task, RULES), actions) for task, actions in paths]
+    return [model.renderer.replay(Trajectory.start(task, RULES), actions) for task, actions in paths]
 
 
 def assert_equal_to_plain(model, oracle, trajectories, tolerance, temperature=1.0):
@@ -71,7 +71,7 @@ def test_the_same_holds_with_real_weights(task, runtime, tmp_path):
 
 def test_shared_tokens_are_packed_once(model, task, tmp_path):
     trajectories = [trajectory for trajectory in forest(model, task, tmp_path) if trajectory.task == task]
-    sequences = [[item for part in model.chat.transcript(path) for item in part.items] for path in trajectories]
+    sequences = [[item for part in model.renderer.transcript(path) for item in part.items] for path in trajectories]
     prefixes = {tuple(items[: end + 1]) for items in sequences for end in range(len(items))}
     assert len(model.pack(trajectories).tokens.items) == len(prefixes) < sum(map(len, sequences)) / 2
 

@@ -16,9 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_resume import without_digests
 
-from cog import ranks
 from cog.errors import UserError
-from cog.journal import read_journal
+from cog.system import ranks
+from cog.system.journal import read_journal
 
 ROOT = Path(__file__).parent.parent
 CONFIGS = {path.stem: path for path in (ROOT / "recipes/accelerate").iterdir()} | {
@@ -162,7 +162,7 @@ def test_zero_in_bfloat16_resumes_exactly_and_keeps_float32_weights(short_recipe
 def test_a_zero_checkpoint_cannot_run_code(tmp_path):
     from deepspeed.runtime.checkpoint_engine import TorchCheckpointEngine
 
-    from cog.training.engine import without_pickles
+    from cog.training.distributed import without_pickles
 
     class Trap:
         def __reduce__(self):

@@ -4,9 +4,10 @@ import sys
 import pytest
 import yaml
 
+from cog.cli import main
+from cog.config.recipes import SHIPPED, dump_recipe, load_recipe
+from cog.config.settings import Recipe
 from cog.errors import UserError
-from cog.pipeline.recipes import SHIPPED, dump_recipe, load_recipe
-from cog.settings import Recipe
 from cog.training.arguments import trainer_config
 
 
@@ -102,3 +103,12 @@ def test_help_imports_no_torch():
     command = [sys.executable, "-X", "importtime", "-m", "cog", "run", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--teacher.base_url" in done.stdout and "pydantic" in done.stderr and "torch" not in done.stderr
+
+
+def test_a_command_lists_and_takes_only_the_settings_that_it_uses(refusal, glimpse, capsys):
+    with pytest.raises(SystemExit):
+        main(["frames", "--help"])
+    listed = capsys.readouterr().out
+    assert "--num_frames" in listed and "--teacher" not in listed
+    assert "frames does not use --lora.rank" in refusal("frames", "a.mp4", "--lora.rank", 4)
+    assert glimpse("frames", "a.mp4", "--config", "thinkvideo", "--print_config")["segment"]["segmenter"] == "seg_zero"

@@ -10,16 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from cog.config.recipes import load_recipe
 from cog.datasets.samples_file import write_samples
 from cog.episode.actions import Answer
 from cog.episode.samples import Sample, Track
 from cog.episode.trajectory import Trajectory
 from cog.errors import UserError
-from cog.pipeline import tuning
-from cog.pipeline.preflight import check_training
-from cog.pipeline.recipes import load_recipe
-from cog.policies.local.chat import Chat
-from cog.policies.local.weights import load_backbone
+from cog.models.renderer import Renderer
+from cog.models.weights import load_backbone
+from cog.runs.preflight import check_training
+from cog.training import stages as tuning
 from cog.training.replay import Replayer
 from cog.video.boxes import Box
 
@@ -30,7 +30,7 @@ ENDLESS = replace(look(0, LEFT), labels=("very " * 200 + "long",))
 
 @pytest.fixture(scope="module")
 def chat(base):
-    return Chat(load_backbone(base, None), None)
+    return Renderer(load_backbone(base, None), None)
 
 
 def test_a_path_that_fits_is_replayed_as_it_is(chat, task):

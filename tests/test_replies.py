@@ -14,14 +14,14 @@ from reply_forms import DRINKS, FORMS, MILK, NOTHING
 from cog.episode import conversation, grammar
 from cog.episode.actions import Answer, Glimpse, Malformed
 from cog.episode.answers import canonical, parse_choice, parse_label
+from cog.episode.dialogue import MAX_REPLY_CHARACTERS, REFUSAL, Reply
 from cog.episode.markup import without_reasoning
 from cog.episode.rewards import reward
 from cog.episode.samples import LETTERS, Sample, Task, Track
 from cog.errors import SampleError
 from cog.evaluation.submissions import Said
-from cog.journal import read_journal
-from cog.policies.dialogue import MAX_REPLY_CHARACTERS, REFUSAL, Reply
-from cog.policies.remote.teacher import EndpointTeacher
+from cog.policies.endpoint import EndpointTeacher
+from cog.system.journal import read_journal
 from cog.thinkvideo.replies import read_output_list, read_regions, read_verdict
 from cog.video.boxes import THOUSANDTHS, Box
 

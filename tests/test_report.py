@@ -8,9 +8,9 @@ from mock_teacher import completion
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from cog.journal import read_journal
 from cog.report import album
 from cog.report.filmstrip import frame_caption
+from cog.system.journal import read_journal
 
 HOSTILE = '</script><script>window.ran = 1</script><img src=x onerror="window.ran = 1"><!--'
 

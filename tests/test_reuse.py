@@ -15,10 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mock_teacher import completion, serve
 
-from cog.keys import differences, flatten, key, nest
-from cog.pipeline.data import Split, choose_held_out
-from cog.plugins import digest_plugin
-from cog.settings import Recipe
+from cog.config.keys import differences, flatten, key, nest
+from cog.config.plugins import digest_plugin
+from cog.config.settings import Recipe
+from cog.runs.split import Split, choose_held_out
 
 
 def teach(request, _):
@@ -237,7 +237,7 @@ def test_other_weights_at_the_same_path_are_trained_again_and_nothing_is_lost(sh
 
     first, original = trained(), path.read_bytes()
     save_file({name: tensor * 1.01 for name, tensor in load_file(path).items()}, tmp_path / "other", {"format": "pt"})
-    os.replace(tmp_path / "other", path)
+    (tmp_path / "other").replace(path)
     assert "was not trained from the weights now in" in refusal("eval", "--output_dir", run)
     assert trained()[0] != first[0] and len(list(run.glob("replaced/sft-*/adapter"))) == 1
     path.write_bytes(original)

@@ -16,8 +16,8 @@ import cog
 from cog.cli import main
 from cog.episode.actions import Answer
 from cog.episode.trajectory import Trajectory
-from cog.journal import read_journal
-from cog.pipeline import tuning
+from cog.system.journal import read_journal
+from cog.training import stages as tuning
 from cog.video.boxes import Box
 
 RECIPE = {
@@ -115,7 +115,7 @@ def test_exports_reproduce_the_trained_model_in_stock_libraries(run, base, task,
     glimpse("export", run, "--output_dir", tmp_path / "merged", "--merge")
     assert "not empty" in refusal("export", run, "--output_dir", tmp_path / "merged")
     trained = cog.load(run, dtype="float32").model
-    path = trained.chat.replay(Trajectory.start(task, RULES), [look(1, Box(0, 0, 0.5, 0.5)), Answer("A")])
+    path = trained.renderer.replay(Trajectory.start(task, RULES), [look(1, Box(0, 0, 0.5, 0.5)), Answer("A")])
     expected = trained.network(tree=trained.pack([path])).logprobs[0]
     assert (Oracle(base).logprobs(trained, path) - expected).abs().max() > 1
     for stock in (Oracle(base, run / "export"), Oracle(tmp_path / "merged")):

@@ -14,16 +14,16 @@ from hypothesis import strategies as st
 from mock_teacher import completion
 from PIL import Image
 
+from cog.config.settings import Detection, Recipe
 from cog.datasets.questions import DIRECTIONS, QUARTERS, drafts_by_rule
 from cog.datasets.samples_file import read_samples, write_samples
 from cog.datasets.vos.sa2va import read_sa2va
 from cog.episode.rewards import views
 from cog.episode.samples import Sample, Task, Track
 from cog.errors import UserError
-from cog.pipeline.teachers import ObjectFinder
-from cog.policies.detector import TransformersDetector, phrases_for
-from cog.policies.remote.teacher import EndpointTeacher
-from cog.settings import Detection, Recipe
+from cog.models.detector import TransformersDetector, phrases_for
+from cog.policies.endpoint import EndpointTeacher
+from cog.search.teachers import ObjectFinder
 from cog.video.boxes import Box
 from cog.video.masks import decode_rle, encode_rle, object_boxes, read_label_map, rle_box
 
@@ -248,7 +248,7 @@ def test_real_detectors_find_the_car(real_data, model):
 
 
 def test_detected_objects_are_marked_for_the_teacher_and_detected_once(video, server, glimpse, monkeypatch, tmp_path):
-    from cog.policies import detector
+    from cog.models import detector
 
     class Fixed:
         calls = 0

@@ -10,9 +10,8 @@ from oracle import Oracle
 
 from cog.episode.actions import Answer
 from cog.episode.trajectory import Trajectory
-from cog.policies.local import kv_cache
-from cog.policies.local.sampler import sample_groups
-from cog.policies.local.weights import load_model
+from cog.models.tree import kv_cache
+from cog.models.weights import load_model
 from cog.video.boxes import Box
 
 
@@ -33,7 +32,7 @@ def starts(task, tmp_path):
 
 def test_sampler_trainer_and_plain_forward_agree(model, base, adapter, starts, monkeypatch):
     monkeypatch.setattr(kv_cache, "SPARE_SLOTS", 1)  # so that the cache has to grow
-    ends = [end for group in sample_groups(model, starts, 8, 0.7, "abc") for end in group]
+    ends = [end for group in model.sample(starts, 8, 0.7, "abc") for end in group]
     assert len({len(end.turns) for end in ends}) > 1 and max(len(end.sightings) for end in ends) >= 2
 
     tree, oracle = model.pack(ends), Oracle(base, adapter)
@@ -45,16 +44,16 @@ def test_sampler_trainer_and_plain_forward_agree(model, base, adapter, starts, m
 
 
 def test_a_word_in_non_canonical_tokens_is_trained_as_sampled(model, task, monkeypatch):
-    chat, start = model.chat, Trajectory.start(task, RULES)
-    canonical = chat.replay(start, [look(1, Box(0, 0, 0.5, 0.5)), Answer("B")])
-    text = chat.tokenizer.decode(canonical.turns[0].tokens[:-1])
-    spelt = [token for letter in text for token in chat.tokenizer.encode(letter)] + [chat.end_of_turn]
+    renderer, start = model.renderer, Trajectory.start(task, RULES)
+    canonical = renderer.replay(start, [look(1, Box(0, 0, 0.5, 0.5)), Answer("B")])
+    text = renderer.tokenizer.decode(canonical.turns[0].tokens[:-1])
+    spelt = [token for letter in text for token in renderer.tokenizer.encode(letter)] + [renderer.end_of_turn]
     assert len(spelt) > len(canonical.turns[0].tokens)
     script = [*spelt, *canonical.turns[1].tokens]
     upcoming = iter(script)
     with monkeypatch.context() as patch:
         patch.setattr(torch, "searchsorted", lambda *_, **__: torch.tensor([next(upcoming)]))
-        [[end]] = sample_groups(model, [start], 1, 0.7, ["a"])
+        [[end]] = model.sample([start], 1, 0.7, ["a"])
 
     assert end.actions == canonical.actions
     tree = model.pack([end])
@@ -68,7 +67,7 @@ def test_placeholder_tokens_are_never_sampled(model, starts):
     placeholders = [config.image_token_id, getattr(config, "video_token_id", config.image_token_id)]
     boost = torch.zeros(config.text_config.vocab_size).index_fill(0, torch.tensor(placeholders), 100)
     model.backbone.model.lm_head.register_forward_hook(lambda module, inputs, logits: logits + boost)
-    [group] = sample_groups(model, starts[:1], 8, 1.0, ["a"])
+    [group] = model.sample(starts[:1], 8, 1.0, ["a"])
     assert not {token for end in group for turn in end.turns for token in turn.tokens} & set(placeholders)
     trained = model.network(tree=model.pack(group[:1])).logprobs[0]
     torch.testing.assert_close(trained, sampled_logprobs(group[0]), atol=1e-4, rtol=0)
@@ -76,14 +75,14 @@ def test_placeholder_tokens_are_never_sampled(model, starts):
 
 def test_rollouts_differ_although_the_checkpoint_says_top_k_1(model, starts):
     assert model.backbone.model.generation_config.top_k == 1
-    [group] = sample_groups(model, starts[:1], 8, 1.0, ["a"])
+    [group] = model.sample(starts[:1], 8, 1.0, ["a"])
     assert len(set(map(tuple, tokens(group)))) > 2
 
 
 def test_tokens_are_drawn_as_often_as_their_probability(base, runtime, task):
     model = load_model(base, runtime)
     start = Trajectory.start(task, RULES.model_copy(update={"max_turn_tokens": 1}))
-    [group] = sample_groups(model, [start], 2000, 0.8, ["a"])
+    [group] = model.sample([start], 2000, 0.8, ["a"])
     probability = {end.turns[0].tokens: sampled_logprobs(end).exp().item() for end in group}
     counts = Counter(end.turns[0].tokens for end in group)
     assert 0.05 < max(probability.values()) < 0.95
@@ -94,25 +93,23 @@ def test_tokens_are_drawn_as_often_as_their_probability(base, runtime, task):
 
 @pytest.mark.parametrize("temperature", [0.0, 1.0])
 def test_a_rollout_does_not_depend_on_its_batch(model, starts, temperature):
-    together = sample_groups(model, starts, 4, temperature, "abc")
-    alone = [
-        sample_groups(model, [start], 4, temperature, [seed])[0] for start, seed in zip(starts, "abc", strict=True)
-    ]
+    together = model.sample(starts, 4, temperature, "abc")
+    alone = [model.sample([start], 4, temperature, [seed])[0] for start, seed in zip(starts, "abc", strict=True)]
     assert list(map(tokens, together)) == list(map(tokens, alone))
 
 
 def test_each_token_of_the_tree_passes_the_decoder_once(model, starts):
     seen = []
     model.backbone.decoder.norm.register_forward_hook(lambda module, inputs, output: seen.append(output.shape[1]))
-    [group] = sample_groups(model, starts[:1], 8, 1.0, ["a"])
+    [group] = model.sample(starts[:1], 8, 1.0, ["a"])
     # The last token of an episode is sampled but never read.
     assert sum(seen) == len(model.pack(group).tokens) - len(set(map(tuple, tokens(group))))
 
 
 def test_generation_leaves_nothing_behind_for_the_next_forward(model, adapter, runtime, starts):
-    path = model.chat.replay(starts[0], [look(1, Box(0, 0, 1, 0.5)), Answer("A")])
+    path = model.renderer.replay(starts[0], [look(1, Box(0, 0, 1, 0.5)), Answer("A")])
     fresh = load_model(adapter, runtime)
-    sample_groups(model, starts[1:2], 4, 1.0, ["a"])
+    model.sample(starts[1:2], 4, 1.0, ["a"])
     after, expected = (each.network(tree=each.pack([path])).logprobs for each in (model, fresh))
     torch.testing.assert_close(after, expected, atol=1e-5, rtol=0)
 
@@ -123,7 +120,7 @@ def test_qwen_positions_are_stock_mrope_in_generation_and_training(tiny_models, 
     video = write_video(tmp_path / "half.mp4", patchy_frames(4), seconds=[0, 0.5, 1, 1.5])
     used = []
     model.backbone.decoder.rotary_emb.register_forward_pre_hook(lambda module, inputs: used.append(inputs[1]))
-    [[end]] = sample_groups(model, [Trajectory.start(replace(task, video=video), RULES)], 1, 1.0, ["a"])
+    [[end]] = model.sample([Trajectory.start(replace(task, video=video), RULES)], 1, 1.0, ["a"])
     generation = torch.cat(used, dim=-1)
     model.network(tree=model.pack([end]))
 
@@ -131,5 +128,5 @@ def test_qwen_positions_are_stock_mrope_in_generation_and_training(tiny_models, 
     stock, _ = oracle.model.model.get_rope_index(**inputs)
     assert torch.equal(used[-1], stock) and torch.equal(generation, stock[..., :-1])
     assert len(stock[0, inputs["mm_token_type_ids"] == 1].unique()) == 4
-    text = model.chat.tokenizer.decode(inputs["input_ids"][0])
+    text = model.renderer.tokenizer.decode(inputs["input_ids"][0])
     assert all(label in text for label in ("\n0s, frame 1", "0.5s, frame 2", "1s, frame 3", "1.5s, frame 4"))

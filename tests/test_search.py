@@ -9,19 +9,19 @@ from helpers import RULES, look, play
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cog.config.settings import Recipe
 from cog.datasets.samples_file import read_samples, write_samples
 from cog.episode.actions import Answer, Malformed, Turn
 from cog.episode.rewards import reward
 from cog.episode.rollout import rollout
 from cog.episode.samples import Sample, Track
 from cog.errors import UserError
-from cog.pipeline.estimate import most_calls
-from cog.policies.local.teacher import LocalTeacher
+from cog.policies.local_model import LocalTeacher
 from cog.policies.scripted import ScriptedTeacher
+from cog.search.estimate import most_calls
 from cog.search.harvest import search_sample
 from cog.search.proposals import weigh
 from cog.search.puct import search
-from cog.settings import Recipe
 from cog.video.boxes import Box
 from cog.video.pictures import Picture
 

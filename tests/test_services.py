@@ -7,9 +7,9 @@ import pytest
 from helpers import KEY
 from mock_teacher import _Handler, completion
 
-from cog.pipeline.recipes import load_recipe, shipped_recipes
-from cog.policies.remote.client import _key_for
-from cog.settings import Teacher
+from cog.config.recipes import load_recipe, shipped_recipes
+from cog.config.settings import Teacher
+from cog.models.endpoint.client import _key_for
 
 
 def teach(request, _):

@@ -16,14 +16,14 @@ from tracking import draw_lookalikes
 import cog
 from cog.datasets.catalogue import read_clips
 from cog.episode.actions import Answer
+from cog.episode.dialogue import CUT_OFF, Reply
 from cog.episode.samples import Task
 from cog.episode.voting import Prediction
 from cog.errors import SampleError, UserError
 from cog.evaluation.jf import j_and_f
-from cog.pipeline.thinkvideo import ThinkVideo
-from cog.policies.detector import Found
-from cog.policies.dialogue import CUT_OFF, Reply
-from cog.policies.stock_chat import StockChat
+from cog.models.detector import Found
+from cog.models.stock_chat import StockChat
+from cog.thinkvideo.core import ThinkVideo
 from cog.thinkvideo.online import ChatJudge, segment_online
 from cog.thinkvideo.outputs import EARLIER
 from cog.thinkvideo.parts import Region, without_overlap

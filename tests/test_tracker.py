@@ -8,8 +8,8 @@ from PIL import Image, ImageDraw
 from tracking import SIZE, draw_lookalikes
 from transformers import Sam2VideoModel, Sam2VideoProcessor
 
+from cog.config.settings import Runtime, Segment
 from cog.evaluation.jf import j_and_f
-from cog.settings import Runtime, Segment
 from cog.thinkvideo.parts import Instance, Region
 from cog.thinkvideo.sam2 import Session
 from cog.thinkvideo.tracker import Sam2Tracker

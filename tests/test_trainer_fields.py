@@ -4,11 +4,12 @@ from dataclasses import dataclass, fields
 
 import pytest
 
+from cog.config.recipes import load_recipe
+from cog.config.settings import Recipe
+from cog.config.trainer_fields import EFFECTIVE, UNKNOWN, reason_against
+from cog.config.trainers import CONFIGS, checked_fields, ignored_fields
 from cog.errors import UserError
-from cog.pipeline.recipes import load_recipe
-from cog.settings import Recipe
-from cog.training.arguments import CONFIGS, checked_fields, ignored_fields, trainer_config
-from cog.training.fields import EFFECTIVE, UNKNOWN, reason_against
+from cog.training.arguments import trainer_config
 
 
 def config(stage, folder, **given):

@@ -10,13 +10,12 @@ import torch
 from helpers import RULES, look
 from oracle import Oracle
 
+from cog.config.settings import Recipe
 from cog.episode.actions import Answer
 from cog.episode.rewards import Reward, reward
 from cog.episode.samples import Sample, Track
 from cog.episode.trajectory import Trajectory
-from cog.policies.local.sampler import sample_groups
-from cog.policies.local.weights import load_model
-from cog.settings import Recipe
+from cog.models.weights import load_model
 from cog.training.arguments import trainer_config
 from cog.training.grpo import GlimpseGRPOTrainer, advantages
 from cog.training.sft import GlimpseSFTTrainer, SameVideoSampler
@@ -71,10 +70,10 @@ def test_an_sft_step_is_the_mean_over_action_tokens(model, base, adapter, task, 
     start, other = (Trajectory.start(replace(task, question=text), RULES) for text in ("What?", "Which?"))
     examples = [
         [
-            model.chat.replay(start, path)
+            model.renderer.replay(start, path)
             for path in ([look(0, RIGHT), Answer("A")], [look(0, RIGHT), look(1, LEFT), Answer("A")])
         ],
-        [model.chat.replay(other, [Answer("D")])],
+        [model.renderer.replay(other, [Answer("D")])],
     ]
     fields = {"max_steps": 1, "per_device_train_batch_size": batch, "gradient_accumulation_steps": accumulation}
     fields["tokens_per_pass"] = tokens
@@ -89,7 +88,7 @@ def test_an_sft_step_is_the_mean_over_action_tokens(model, base, adapter, task, 
 
 
 def test_sft_stops_once_the_paths_are_likely_enough(model, task, tmp_path):
-    path = model.chat.replay(Trajectory.start(task, RULES), [look(0, LEFT), Answer("B")])
+    path = model.renderer.replay(Trajectory.start(task, RULES), [look(0, LEFT), Answer("B")])
     trainer = GlimpseSFTTrainer(
         model, [[path]], config("sft", tmp_path, max_steps=200, learning_rate=1e-3), stop_at=0.4
     )
@@ -114,7 +113,7 @@ def test_advantages():
 
 def test_an_update_raises_the_winners_probability(model, task, tmp_path):
     """The winner is the least likely rollout. A likely one may be drawn twice, and so also be a loser."""
-    [group] = sample_groups(model, [Trajectory.start(task, RULES)], 4, 1.0, ["0 0"])
+    [group] = model.sample([Trajectory.start(task, RULES)], 4, 1.0, ["0 0"])
     place = int(model.network(tree=model.pack(group)).logprobs.sum(1).argmin())
     recording = Recording([int(number == place) for number in range(4)])
     args = config("grpo", tmp_path, max_steps=1, num_generations=4, **PLAIN_SGD)

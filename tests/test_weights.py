@@ -14,8 +14,8 @@ from safetensors.torch import load_file, save_file
 from transformers import PreTrainedModel
 
 from cog.errors import UserError
-from cog.interrupts import interruptible
-from cog.policies.local.weights import load_model
+from cog.models.weights import load_model
+from cog.system.interrupts import interruptible
 
 WEIGHTS = "adapter_model.safetensors"
 

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import NoReturn
 
-from cog import ranks
 from cog.cli.arguments import parse_arguments
 from cog.cli.commands import COMMANDS, recipe_for
+from cog.config.recipes import dump_recipe
+from cog.config.settings import TRAINED_STAGES
 from cog.errors import UserError
-from cog.interrupts import interruptible
-from cog.pipeline.recipes import TRAINED_STAGES, dump_recipe
+from cog.system import ranks
+from cog.system.interrupts import interruptible
 
 
 def run(*words: str) -> NoReturn:

@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 
 from pydantic import BaseModel
 
-from cog.cli.commands import COMMANDS
+from cog.cli.commands import COMMANDS, USED_SETTINGS
+from cog.config.recipes import parse_yaml
+from cog.config.settings import Recipe
 from cog.errors import UserError, section_of
-from cog.pipeline.recipes import parse_yaml
-from cog.settings import Recipe
 
 _COMMON: dict[str, dict[str, Any]] = {
     "--config": {"metavar": "RECIPE", "help": "a YAML file, or the name of a shipped recipe"},
@@ -28,13 +28,14 @@ def parse_arguments(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, 
     parser = _Parser(prog="glimpse", description="Train video models to reason by looking.")
     parser.add_argument("--version", action="version", version=version("chain-of-glimpse"))
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    epilog = "settings:\n" + "\n".join(_describe(Recipe))
+    described = dict(_describe(Recipe))
     for name, command in COMMANDS.items():
+        lines = [line for key, line in described.items() if key.partition(".")[0] in USED_SETTINGS[name]]
         subparser = subparsers.add_parser(
             name,
             help=command.help,
             description=command.help,
-            epilog=epilog,
+            epilog="\n".join(["settings:", *lines]) if lines else None,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         for flag, options in (command.arguments | _COMMON).items():
@@ -42,6 +43,11 @@ def parse_arguments(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, 
     if not argv or argv[0] not in COMMANDS:
         return parser.parse_args(argv or ["--help"]), {}
     own, overrides = _split(list(argv), {"--help", *_COMMON, *COMMANDS[argv[0]].arguments})
+    for key in overrides:
+        if (section := key.partition(".")[0]) in (*Recipe.model_fields, "trainer") and section not in USED_SETTINGS[
+            argv[0]
+        ]:
+            raise UserError(f"{argv[0]} does not use --{key} (see `glimpse {argv[0]} --help`)")
     return parser.parse_args(own), overrides
 
 
@@ -68,11 +74,11 @@ def _value(key: str, text: str) -> Any:
     return parse_yaml(text, f"--{key}") if is_open_ended or text == "null" or text.startswith("{") else text
 
 
-def _describe(settings: type[BaseModel], prefix: str = "") -> Iterator[str]:
+def _describe(settings: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, field in settings.model_fields.items():
         if section := section_of(field.annotation):
             yield from _describe(section, f"{prefix}{name}.")
             continue
         flag = f"--{prefix}{name}" + (".FIELD" if field.default == {} else "")
         default = f" [{field.default}]" if isinstance(field.default, int | float | str) else ""
-        yield f"  {flag:<24} {field.description}{default}"
+        yield f"{prefix}{name}", f"  {flag:<24} {field.description}{default}"

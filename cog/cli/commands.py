@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from cog.cli.display import show_comparison, show_figures, show_scores, show_segmentation, show_study, show_table
+from cog.config.recipes import load_recipe, resolve_model
+from cog.config.settings import TRAINED_STAGES, Recipe, Rules, Runtime
 from cog.errors import UserError
-from cog.pipeline.recipes import RECIPE_FILE, TRAINED_STAGES, holds_training, load_recipe, recipe_to_view, resolve_model
-from cog.settings import Recipe
+from cog.runs.recipe_file import recipe_for_run, recipe_to_view
 
 Result = dict[str, Any]
 
@@ -25,22 +26,19 @@ class Command:
 
 
 def recipe_for(arguments: Namespace, overrides: dict[str, Any]) -> Recipe:
-    """Without --config, a run that has begun goes on under the recipe in its folder."""
     name = arguments.command
     config = arguments.config or ("demo" if name == "demo" else None)
-    overrides = overrides | ({"segment.online": True} if getattr(arguments, "online", False) else {})
+    if getattr(arguments, "online", False):
+        overrides = overrides | {"segment.online": True}
     if name == "report":
         return recipe_to_view(arguments.run, overrides)
-    folder = Path(str(overrides.get("output_dir"))).expanduser()
-    if not config and COMMANDS[name].call is _stage and holds_training(folder):
-        config = folder / RECIPE_FILE
-    return load_recipe(
-        config, overrides, [name] if name in TRAINED_STAGES else TRAINED_STAGES, getattr(arguments, "demo", False)
-    )
+    if COMMANDS[name].call is _stage:
+        return recipe_for_run(config, overrides, [name] if name in TRAINED_STAGES else TRAINED_STAGES)
+    return load_recipe(config, overrides, demo=getattr(arguments, "demo", False))
 
 
 def _stage(recipe: Recipe, arguments: Namespace) -> Result:
-    from cog.pipeline.run import open_run
+    from cog.runs.run import open_run
 
     dry = getattr(arguments, "dry_run", False)
     with open_run(recipe, training=arguments.command != "eval", dry=dry) as run:
@@ -51,10 +49,14 @@ def _stage(recipe: Recipe, arguments: Namespace) -> Result:
 
 
 def _prepare(recipe: Recipe, arguments: Namespace) -> Result:
-    from cog.pipeline.preparing import prepare
+    from cog.datasets.prepare import prepare
 
     where = (arguments.name, arguments.root, arguments.split, arguments.output)
-    return prepare(recipe, *where, arguments.skip_missing, arguments.ask_teacher)
+    if not arguments.ask_teacher:
+        return prepare(recipe, *where, arguments.skip_missing, None)
+    from cog.models.endpoint.replies import connect  # the SDK is slow to import
+
+    return prepare(recipe, *where, arguments.skip_missing, connect)
 
 
 def _score(recipe: Recipe, arguments: Namespace) -> Result:
@@ -78,7 +80,7 @@ def _score(recipe: Recipe, arguments: Namespace) -> Result:
 
 def _compare(_: Recipe, arguments: Namespace) -> Result:
     from cog.evaluation.metrics import compare
-    from cog.pipeline.evaluating import read_predictions
+    from cog.evaluation.stage import read_predictions
 
     def read(text: str) -> list[Result]:
         run, colon, stage = text.rpartition(":")
@@ -88,13 +90,13 @@ def _compare(_: Recipe, arguments: Namespace) -> Result:
 
 
 def _ablate(recipe: Recipe, _: Namespace) -> Result:
-    from cog.pipeline.study import run_study
+    from cog.runs.study import run_study
 
     return run_study(recipe)
 
 
 def _report(recipe: Recipe, arguments: Namespace) -> Result:
-    from cog.pipeline.reporting import write_report
+    from cog.runs.report import write_report
 
     return write_report(recipe, arguments.output)
 
@@ -114,8 +116,8 @@ def _ask(recipe: Recipe, arguments: Namespace) -> Result:
     kind: Any = "find" if arguments.find else "question"
     task = Task.about(arguments.video, arguments.question, arguments.choices, kind, recipe.fps)
     task.open()  # before the model loads
-    from cog.pipeline.reasoner import Reasoner
-    from cog.pipeline.reporting import check_picture_path, save_answer
+    from cog.inference.reasoner import Reasoner
+    from cog.report.answer import check_picture_path, save_answer
 
     if arguments.picture:
         check_picture_path(arguments.picture)
@@ -126,11 +128,11 @@ def _ask(recipe: Recipe, arguments: Namespace) -> Result:
 
 
 def _segment(recipe: Recipe, arguments: Namespace) -> Result:
-    from cog.pipeline.segmenting import segment, segment_stream, segmenting_task
+    from cog.thinkvideo.segment import segment, segment_stream, segmenting_task
 
     recipe.require_output_dir()
     if recipe.segment.dataset and not arguments.video:
-        from cog.pipeline.segmenting_sets import segment_set
+        from cog.runs.segment_set import segment_set
 
         return segment_set(recipe)
     if not arguments.query:
@@ -164,6 +166,23 @@ _DATA_SET: dict[str, dict[str, Any]] = {
 _DRY_RUN: dict[str, dict[str, Any]] = {
     "--dry_run": {"action": "store_true", "help": "estimate the search's calls and tokens, and stop"}
 }
+
+_MODEL = ("model", *Rules.model_fields, *Runtime.model_fields, "teacher", "eval", "seed", "output_dir")
+_RUN = tuple({*Recipe.model_fields, "trainer"} - {"fps", "segment", "study"})
+USED_SETTINGS: dict[str, tuple[str, ...]] = {
+    # Each stage of a run keeps the whole recipe for the later ones, and `eval` checks it against the stages.
+    **dict.fromkeys(("demo", "run", "search", "sft", "grpo", "eval"), _RUN),
+    "ablate": (*_RUN, "segment", "study"),
+    "prepare": ("ids", "seed", "holdout", "teacher", "output_dir"),
+    "score": ("ids",),
+    "compare": (),
+    "report": ("samples", "eval_samples", "reader"),
+    "export": ("output_dir", "dtype"),
+    "ask": (*_MODEL, "fps"),
+    "segment": (*_MODEL, "fps", "segment", "detector", "ids", "world"),
+    "frames": ("num_frames", "fps", "output_dir"),
+}
+"""The settings, or sections of them, that each command uses. A recipe may hold others too."""
 
 COMMANDS = {
     "demo": Command("the whole method on a synthetic world: no key, GPU or data set", _stage, show_table),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from cog.files import digest
+from cog.system.files import digest
 
 
 def held_out(videos: Iterable[str], share: float, seed: int = 0) -> set[str]:

@@ -11,7 +11,7 @@ from cog.datasets.tables import BINARY_SUFFIXES, read_table
 from cog.datasets.tables.cells import as_text
 from cog.episode.samples import LETTERS
 from cog.errors import UserError, some_of
-from cog.files import read_json, read_text
+from cog.system.files import read_json, read_text
 
 MAX_IDS_BYTES = 50_000_000
 CLOCK = r"[0-9]{1,6}(?::[0-5][0-9]){1,2}(?:\.[0-9]+)?"

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from cog.config.plugins import load_plugin
 from cog.datasets.columns import Columns
 from cog.datasets.published import clock_seconds
 from cog.datasets.samples_table import FITS_ALL, SPREADSHEET_SUFFIXES, unescape, write_spreadsheet
@@ -20,8 +21,7 @@ from cog.datasets.tables.parquet import write_parquet
 from cog.episode.answers import NO_TARGET, normalise, parse_label
 from cog.episode.samples import LETTERS, UNLABELLED, Kind, Sample, Task, Track
 from cog.errors import UserError, located, some_of, validated
-from cog.files import atomically, read_json, read_json_lines, read_start, write_json_lines
-from cog.plugins import load_plugin
+from cog.system.files import atomically, read_json, read_json_lines, read_start, write_json_lines
 from cog.video.boxes import Box
 
 REQUIRED = {"video", "question", "answer"}

@@ -12,7 +12,7 @@ from cog.datasets.tables.delimited import write_delimited
 from cog.datasets.tables.workbook import MAX_ROWS, write_workbook
 from cog.episode.samples import LETTERS
 from cog.errors import UserError
-from cog.spool import Spool
+from cog.system.disk_list import DiskList
 
 SPREADSHEET_SUFFIXES = (".csv", ".tsv", ".xlsx")
 MAX_CELL_CHARACTERS = 32_767
@@ -56,7 +56,7 @@ def write_spreadsheet(path: Path, records: Iterable[dict[str, Any]], fields: Seq
             filled.update(row := _row(record))
             yield row
 
-    spool = Spool(cells())
+    spool = DiskList(cells())
     header = [name for field in fields for name in (*(LETTERS if field == "choices" else ""), field) if name in filled]
     rows = ([row.get(name, "") for name in header] for row in _with_header(header, spool))
     if suffix != ".xlsx":

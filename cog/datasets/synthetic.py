@@ -13,11 +13,11 @@ import av
 from PIL import Image, ImageDraw, ImageFont
 from tqdm import tqdm
 
+from cog.config.settings import World
 from cog.datasets.samples_file import write_samples
 from cog.episode.answers import NO_TARGET
 from cog.episode.samples import Sample, Task, Track
-from cog.files import atomically
-from cog.settings import World
+from cog.system.files import atomically
 from cog.video.boxes import Box
 
 SIZE = (1280, 1280)

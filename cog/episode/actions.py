@@ -1,7 +1,7 @@
 """What a policy can do in one turn."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from cog.video.boxes import Box
 
@@ -53,3 +53,11 @@ def load_action(record: dict[str, Any]) -> Action:
     if record["type"] == "answer":
         return Answer(record["text"], record["thought"])
     return Malformed(record["reason"], record["text"])
+
+
+class Sighting(NamedTuple):
+    """One glimpsed object."""
+
+    frame: int
+    box: Box
+    label: str

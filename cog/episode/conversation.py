@@ -2,8 +2,7 @@
 
 from cog.episode import grammar
 from cog.episode.actions import Action
-from cog.episode.answers import NO_TARGET
-from cog.episode.samples import LETTERS
+from cog.episode.kinds import kind_of
 from cog.episode.trajectory import Trajectory
 from cog.video.boxes import Size
 from cog.video.pictures import Picture
@@ -22,8 +21,7 @@ def prompt(trajectory: Trajectory, grid: Size) -> Message:
     for frame, seconds in enumerate(trajectory.overview.seconds):
         # The number stands right before its picture, where a small model learns soonest to find it.
         message += [f"\n{round(seconds, 2):g}s, frame {frame + 1}", trajectory.picture(frame)]
-    lines = [f'Find, by object number or "{NO_TARGET}": {task.question}' if task.kind == "find" else task.question]
-    lines += [f"{letter}. {choice}" for letter, choice in zip(LETTERS, task.choices, strict=False)]
+    lines = kind_of(task).prompt(task)
     if is_direct(trajectory) and trajectory.rules.think:
         form = "the letter of the right choice" if task.choices else "a few words"
         lines.append(f'Think step by step, then end with "Answer:" and {form}.')
@@ -47,5 +45,5 @@ def read_reply(trajectory: Trajectory, text: str, grid: Size) -> Action:
 
 
 def is_direct(trajectory: Trajectory) -> bool:
-    """Whether the task is answered without glimpses. A find task has no such form."""
-    return trajectory.rules.max_glimpses == 0 and trajectory.task.kind == "question"
+    """Whether the task is answered without glimpses."""
+    return trajectory.rules.max_glimpses == 0 and kind_of(trajectory.task).has_direct_form

@@ -1,27 +1,13 @@
 """R = R_ans + alpha * R_evid."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-from scipy.optimize import linear_sum_assignment
-
-from cog.episode.answers import canonical, normalise
-from cog.episode.samples import MATCH_IOU, Sample, Span, Task, Track
-from cog.episode.trajectory import Sighting, Trajectory
-from cog.errors import SampleError
-from cog.video.boxes import Box
-from cog.video.decode import FOLDER_FPS, Video
-from cog.video.pictures import Overview
-
-MIN_AREA, MIN_SIDE = 0.005, 0.02
-"""Where labels say only when, a crop must be at least this share of the frame to count as showing it."""
-OVERSHOOT = 1.0
-"""Seconds by which a label may miss its video. Published sets round a video's length to whole seconds."""
-
-Views = dict[int, Box | None]
-"""The overview frames in which one piece of evidence shows, with its box there if it has one."""
+from cog.episode.actions import Sighting
+from cog.episode.evidence import best_matching, is_legible, locate, overlaps
+from cog.episode.kinds import kind_of
+from cog.episode.samples import MATCH_IOU, Sample
+from cog.episode.trajectory import Trajectory
 
 
 @dataclass(frozen=True)
@@ -36,21 +22,12 @@ def reward(sample: Sample, trajectory: Trajectory, alpha: float) -> Reward:
     if trajectory.answer is None:
         return Reward(0.0, 0.0 if sample.evidence else None, 0.0)
     evidence = locate(sample.evidence, trajectory.overview)
-    if sample.task.kind == "find":
-        named = overlaps(trajectory.targets, evidence) >= MATCH_IOU
-        right = sample.is_labelled and best_matching(named) == len(trajectory.targets) == len(evidence)
-    else:
-        right = answer_key(sample.task, trajectory.answer) == answer_key(sample.task, sample.answer)
+    right = kind_of(sample.task).is_right(sample, trajectory)
     if not evidence:
         return Reward(float(right), None, float(right))
     looks = _looks(sample, trajectory)
     f1 = 2 * best_matching(overlaps(looks, evidence)) / (len(looks) + len(evidence))
     return Reward(float(right), f1, right + alpha * f1)
-
-
-def answer_key(task: Task, answer: str) -> str:
-    """Equal for answers that count as one. Choices such as "3" and "3.0" stay apart, as free answers would not."""
-    return normalise(answer) if task.choices else canonical(answer)
 
 
 class Coverage(NamedTuple):
@@ -76,81 +53,4 @@ def _looks(sample: Sample, trajectory: Trajectory) -> list[Sighting]:
     if any(track.boxes for track in sample.evidence):
         return trajectory.sightings
     # Labels that say only when cannot fault a glimpse for boxing several things.
-    return [Sighting(glimpse.frame, max(glimpse.boxes, key=_is_legible), "") for glimpse in trajectory.glimpses]
-
-
-def boxes_by_frame(tracks: Sequence[Track], overview: Overview) -> list[list[Box]]:
-    """In order of place, which says nothing of the order of the tracks."""
-    located = locate(tracks, overview)
-    return [sorted(box for piece in located if (box := piece.get(frame))) for frame in range(len(overview.indices))]
-
-
-def pieces(tracks: Sequence[Track]) -> list[Track]:
-    """What has to be seen: each object once, and each span that has no boxes."""
-    return [
-        piece
-        for track in tracks
-        for piece in ([track] if track.boxes else [Track(track.label, (span,)) for span in track.spans])
-    ]
-
-
-def locate(tracks: Sequence[Track], overview: Overview) -> list[Views]:
-    """The overview frames that show each piece. A frame shows from its time until the video's next frame."""
-    frames = [_showing(overview.video, index) for index in overview.indices]
-    return [_views(piece, frames) for piece in pieces(tracks)]
-
-
-def _views(piece: Track, frames: Sequence[Span]) -> Views:
-    if piece.boxes:
-        return {frame: box for frame, times in enumerate(frames) if (box := piece.box_at(*times))}
-    return {frame: None for frame, times in enumerate(frames) if piece.span_at(*times)}
-
-
-def _showing(video: Video, index: int) -> Span:
-    seconds = video.seconds
-    if index + 1 < len(seconds):
-        return float(seconds[index]), float(seconds[index + 1])
-    # Nothing follows the last frame. It gets the briefest time of those just before it, since a rate may vary.
-    return float(seconds[-1]), float(seconds[-1] + min(np.diff(seconds[-8:]), default=1 / FOLDER_FPS))
-
-
-def unreachable_pieces(sample: Sample, overview: Overview) -> list[Track]:
-    located = zip(pieces(sample.evidence), locate(sample.evidence, overview), strict=True)
-    return [piece for piece, frames in located if not frames]
-
-
-def unreachable(sample: Sample, overview: Overview) -> int:
-    """How many pieces of evidence no overview frame shows. No glimpse can earn those."""
-    return len(unreachable_pieces(sample, overview))
-
-
-def check_evidence(sample: Sample, video: Video) -> None:
-    length = _showing(video, len(video.seconds) - 1)[1]
-    for track in sample.evidence:
-        boxed = [(track.boxes[0][0], track.boxes[-1][0])] if track.boxes else []
-        for start, end in (*track.spans, *boxed):
-            if start > length + OVERSHOOT or end < -OVERSHOOT:
-                raise SampleError(
-                    f'Sample "{sample.task.id}": its evidence ({start:g} to {end:g} s) lies outside the video, '
-                    f"which is {round(length, 2):g} s long. Give times in seconds, and `fps` for a folder of frames."
-                )
-
-
-def overlaps(sightings: Sequence[Sighting], evidence: Sequence[Views]) -> np.ndarray:
-    """IoU of each sighting (rows) with each piece of evidence on the glimpsed frame; 1 for a span that is hit."""
-    table = np.zeros((len(sightings), len(evidence)))
-    for row, sighting in enumerate(sightings):
-        for column, piece in enumerate(evidence):
-            if sighting.frame in piece:
-                box = piece[sighting.frame]
-                table[row, column] = sighting.box.iou(box) if box else _is_legible(sighting.box)
-    return table
-
-
-def _is_legible(box: Box) -> bool:
-    return box.area >= MIN_AREA and min(box.right - box.left, box.bottom - box.top) >= MIN_SIDE
-
-
-def best_matching(table: np.ndarray) -> float:
-    """The greatest sum of entries of which no two share a row or a column."""
-    return float(table[linear_sum_assignment(table, maximize=True)].sum())
+    return [Sighting(glimpse.frame, max(glimpse.boxes, key=is_legible), "") for glimpse in trajectory.glimpses]

@@ -9,7 +9,7 @@ from string import ascii_uppercase
 from typing import Literal, Self
 
 from cog.errors import SampleError, UserError, located
-from cog.files import digest
+from cog.system.files import digest
 from cog.video.boxes import Box
 from cog.video.decode import Video, digest_video, open_video
 

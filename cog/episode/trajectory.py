@@ -1,23 +1,17 @@
 """The state of an episode, and the one transition that search, training and inference all take."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from statistics import fmean
+from typing import Self
 
+from cog.config.settings import Rules
 from cog.episode import grammar
-from cog.episode.actions import Action, Answer, Glimpse, Malformed, Turn
-from cog.episode.answers import parse_choice, parse_targets
+from cog.episode.actions import Action, Answer, Glimpse, Malformed, Sighting, Turn
+from cog.episode.answers import parse_choice
+from cog.episode.kinds import kind_of
 from cog.episode.samples import Task
-from cog.settings import Rules
 from cog.video.boxes import THOUSANDTHS, Box
 from cog.video.pictures import Overview, Picture
-
-
-class Sighting(NamedTuple):
-    """One glimpsed object."""
-
-    frame: int
-    box: Box
-    label: str
 
 
 @dataclass(frozen=True)
@@ -57,12 +51,7 @@ class Trajectory:
             if not all(box.area for box in action.boxes):
                 return "empty box"
         elif isinstance(action, Answer):
-            if self.task.kind == "find" and parse_targets(action.text, len(self.sightings)) is None:
-                return "answer names no glimpsed object"
-            if self.task.choices and parse_choice(action.text, self.task.choices) is None:
-                return grammar.NO_CHOICE
-            if not action.text.strip():
-                return "empty answer"
+            return kind_of(self.task).objection(action.text, self)
         return None
 
     @property
@@ -115,9 +104,12 @@ class Trajectory:
     @property
     def targets(self) -> list[Sighting]:
         """The objects that the answer to a find task names."""
-        sightings = self.sightings
-        named = parse_targets(self.answer or "", len(sightings)) if self.task.kind == "find" else None
-        return [sightings[number] for number in named or []]
+        return kind_of(self.task).targets(self)
+
+    @property
+    def mean_logprob(self) -> float:
+        """0 for a model that gives none, so that the first of the tied wins a vote."""
+        return fmean([logprob for turn in self.turns for logprob in turn.logprobs] or [0.0])
 
     @property
     def frames(self) -> list[Picture]:

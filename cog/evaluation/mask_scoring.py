@@ -13,7 +13,6 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from cog.concurrency import ahead
 from cog.datasets.catalogue import read_clips
 from cog.datasets.published import only
 from cog.datasets.vos.clips import Clip, Query
@@ -21,7 +20,8 @@ from cog.errors import UserError
 from cog.evaluation.jf import j_and_f
 from cog.evaluation.metrics import means, summarise
 from cog.evaluation.pairing import Pair, named_scores, score_objects
-from cog.journal import Record
+from cog.system.concurrency import prefetch
+from cog.system.journal import Record
 from cog.video.masks import MASK_FILES, read_binary_mask, read_label_map
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def score_folders(truth: Path, predictions: Path) -> dict[str, Any]:
         objects = score_objects(pairs)
         return [{"video": str(name), "groups": [name.as_posix()], "scores": scores} for scores in objects], notes
 
-    return _summarise(ahead(score, sequences, THREADS, THREADS), len(sequences), predictions)[0]
+    return _summarise(prefetch(score, sequences, THREADS, THREADS), len(sequences), predictions)[0]
 
 
 def listed_clips(name: str, root: Path, split: str, ids: Path | None) -> list[Clip]:
@@ -72,11 +72,11 @@ def score_clips(name: str, clips: Sequence[Clip], predictions: Path) -> tuple[di
             records.append(record | {"scores": scores})
         return records, notes
 
-    summary, records = _summarise(ahead(score, clips, THREADS, THREADS), len(clips), predictions)
+    summary, records = _summarise(prefetch(score, clips, THREADS, THREADS), len(clips), predictions)
     summary["protocol"] = "per_expression"
     if name == "ref_davis":
         sets = defaultdict(list)
-        for scored in ahead(lambda clip: list(_score_merged(clip, predictions)), clips, THREADS, THREADS):
+        for scored in prefetch(lambda clip: list(_score_merged(clip, predictions)), clips, THREADS, THREADS):
             for number, scores in scored:
                 sets[number].append({"scores": scores})
         merged = [means(objects) for objects in sets.values()]

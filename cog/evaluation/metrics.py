@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cog.errors import UserError, some_of
-from cog.journal import Record
+from cog.system.journal import Record
 
 RESAMPLES = 2000
 

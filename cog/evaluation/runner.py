@@ -10,16 +10,17 @@ from typing import Any
 
 from tqdm import tqdm
 
-from cog import ranks
-from cog.episode.rewards import check_evidence, reward, unreachable
+from cog.episode.evidence import check_evidence, unreachable
+from cog.episode.rewards import reward
 from cog.episode.samples import Sample, Task
 from cog.episode.voting import Prediction
 from cog.errors import SampleError, UserError, some_of
 from cog.evaluation.benchmarks import Guess, benchmark_scores, groups_of
 from cog.evaluation.metrics import summarise
 from cog.evaluation.sanity import constant_answer
-from cog.files import digest, write_json_lines
-from cog.journal import Record, journalled
+from cog.system import ranks
+from cog.system.files import digest, write_json_lines
+from cog.system.journal import Record, resumable_map
 from cog.video.pictures import Overview
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ def evaluate(
 
     places: dict[Path, int] = {}
     by_video = sorted(samples, key=lambda sample: places.setdefault(sample.task.video, len(places)))
-    done = journalled({prediction_key(sample): sample for sample in by_video}, work, batch_size, path, "key")
+    done = resumable_map({prediction_key(sample): sample for sample in by_video}, work, batch_size, path, "key")
     stored = list(tqdm(done, title, total=len(samples), unit="sample"))
     records = [record | {"id": sample.task.id} for record, sample in zip(stored, by_video, strict=True)]
     if records != stored:  # the samples have been given other ids

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cog.episode.answers import NO_TARGET, canonical
-from cog.journal import Record
+from cog.system.journal import Record
 
 NEARLY_ALL = 0.85
 FEWEST_ANSWERS = 4

@@ -10,7 +10,7 @@ from cog.errors import UserError, some_of
 from cog.evaluation.benchmarks import benchmark_scores, groups_of
 from cog.evaluation.metrics import summarise
 from cog.evaluation.submissions import Said, read_submission, write_submission
-from cog.files import digest_each
+from cog.system.files import digest_each
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from cog.errors import UserError
 from cog.evaluation.metrics import compare, intervals, means
-from cog.files import atomically, write_text
-from cog.journal import Record
-from cog.ownership import owning
+from cog.system.files import atomically, write_text
+from cog.system.journal import Record
+from cog.system.ownership import owning
 
 TABLE_FILES = {"markdown": "table.md", "csv": "table.csv", "plot": "plot.png"}
 SHOWN = ("accuracy", "evidence", "acc_gqa", "miou", "J&F")

@@ -20,7 +20,7 @@ from cog.episode.samples import LETTERS, Sample, Span
 from cog.errors import UserError, located, validated
 from cog.evaluation.benchmarks import Guess, benchmark_scores
 from cog.evaluation.grounding import hull
-from cog.files import atomically, read_json_lines, read_model, read_start, write_json, write_json_lines
+from cog.system.files import atomically, read_json_lines, read_model, read_start, write_json, write_json_lines
 
 Pairs = Sequence[tuple[Sample, Guess]]
 _FIRST_KEYS = re.compile(r'\s*\{[^\n]*"id"\s*:', re.IGNORECASE)

@@ -1,1 +1,1 @@
-"""Whoever takes turns: a local model, an OpenAI-compatible endpoint, or the scripted teacher."""
+"""Whatever takes turns in a search: a local model, an endpoint, the scripted teacher."""

@@ -9,7 +9,7 @@ import numpy as np
 from cog.episode.actions import Action, Answer, Glimpse, Turn
 from cog.episode.answers import NO_TARGET, state_choice
 from cog.episode.conversation import is_direct
-from cog.episode.rewards import Views, boxes_by_frame, locate, overlaps, pieces
+from cog.episode.evidence import Views, boxes_by_frame, locate, overlaps, pieces
 from cog.episode.samples import MATCH_IOU, Sample
 from cog.episode.trajectory import Trajectory
 from cog.errors import UserError

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 
 from tqdm import tqdm
 
-from cog.concurrency import ahead
 from cog.errors import SampleError
+from cog.system.concurrency import prefetch
 from cog.video.decode import Video
 from cog.video.pictures import Picture, base64_jpeg, render
 
@@ -33,7 +33,7 @@ class Album:
         developed: dict[int, str] = {}
         size = 0
         for some in tqdm(
-            ahead(_develop, self._wanted.values(), 4, 4), "pictures", len(self._wanted), unit="video", delay=2
+            prefetch(_develop, self._wanted.values(), 4, 4), "pictures", len(self._wanted), unit="video", delay=2
         ):
             size += sum(map(len, some.values()))
             if size > MAX_BYTES and developed:

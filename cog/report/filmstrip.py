@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from cog.episode.actions import Answer
 from cog.episode.trajectory import Trajectory
-from cog.files import atomically
+from cog.system.files import atomically
 from cog.video.boxes import fit_area
 from cog.video.drawing import with_boxes
 from cog.video.pictures import render

@@ -6,14 +6,14 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from cog.episode.rewards import locate
+from cog.config.settings import Rules
+from cog.episode.evidence import locate
 from cog.episode.samples import Sample
 from cog.episode.trajectory import Trajectory
 from cog.errors import SampleError
-from cog.files import write_text
-from cog.journal import Record
 from cog.report.album import Album
-from cog.settings import Rules
+from cog.system.files import write_text
+from cog.system.journal import Record
 from cog.video.boxes import Box
 
 

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from cog.config.settings import Recipe
 from cog.episode.actions import Answer, Turn, dump_action, load_action
-from cog.episode.rewards import Reward, boxes_by_frame, check_evidence, reward, unreachable_pieces
+from cog.episode.evidence import boxes_by_frame, check_evidence, unreachable_pieces
+from cog.episode.rewards import Reward, reward
 from cog.episode.rollout import Policy
 from cog.episode.samples import Sample, Span
 from cog.episode.trajectory import Trajectory
@@ -16,7 +18,6 @@ from cog.search.proposals import Proposals
 from cog.search.puct import Node
 from cog.search.strategies import STRATEGIES, Exploration, without_glimpses
 from cog.search.verifier import Tree, Verifier
-from cog.settings import Recipe
 from cog.video.boxes import Box
 
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from statistics import fmean
 
 from cog.episode.actions import Action
-from cog.episode.rewards import answer_key
+from cog.episode.kinds import answer_key
 from cog.episode.rollout import Policy
 from cog.episode.trajectory import Trajectory
 

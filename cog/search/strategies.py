@@ -7,13 +7,13 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from cog.config.settings import Search
 from cog.episode.actions import Glimpse, Turn
 from cog.episode.trajectory import Trajectory
 from cog.search import puct
 from cog.search.proposals import Proposals
 from cog.search.puct import Node
 from cog.search.verifier import UNNAMED, Tree, Verifier
-from cog.settings import Search
 from cog.video.boxes import Box
 
 REDRAWS = 32

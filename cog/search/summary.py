@@ -4,8 +4,8 @@ import logging
 from collections import Counter
 from typing import Any
 
+from cog.episode.dialogue import CUT_OFF, REFUSAL
 from cog.errors import BudgetSpent, SampleError, UserError, some_of
-from cog.policies.dialogue import CUT_OFF, REFUSAL
 
 log = logging.getLogger(__name__)
 

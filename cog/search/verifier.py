@@ -3,14 +3,16 @@
 import re
 from dataclasses import dataclass
 
-from cog.episode.actions import Glimpse
+from cog.config.settings import Recipe
+from cog.episode.actions import Glimpse, Sighting
 from cog.episode.answers import normalise
-from cog.episode.rewards import coverage, locate, overlaps, reward
+from cog.episode.evidence import locate, overlaps
+from cog.episode.kinds import kind_of
+from cog.episode.rewards import coverage, reward
 from cog.episode.samples import MATCH_IOU, Sample
-from cog.episode.trajectory import Sighting, Trajectory
+from cog.episode.trajectory import Trajectory
 from cog.policies.scripted import WHOLE_FRAME, without_article
 from cog.search.puct import Node
-from cog.settings import Recipe
 
 Tree = Node[Trajectory]
 
@@ -34,7 +36,7 @@ class Verifier:
             return False
         if not state.rules.max_glimpses:
             # Plain answers are what was asked for. A find task could teach nothing but "none".
-            return state.task.kind == "question"
+            return kind_of(state.task).has_direct_form
         if state.done and not state.glimpses:
             return False
         _, seen, ahead, pieces = coverage(self.sample, state)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from cog.episode.dialogue import ChatModel
 from cog.errors import SampleError
-from cog.policies.dialogue import ChatModel
 from cog.thinkvideo.parts import FrameJudge, Segmenter, Tracker, Verdict
 from cog.thinkvideo.replies import read_verdict
 from cog.video.boxes import fit_area

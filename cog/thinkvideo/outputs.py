@@ -13,14 +13,14 @@ import numpy as np
 from PIL import Image
 
 from cog.errors import UserError
-from cog.files import atomically, read_record, remove, write_record
-from cog.ownership import check_ours, owning
+from cog.system.files import atomically, format_of, read_record, remove, write_record
+from cog.system.ownership import adopt, check_ours, is_recorded, owning
 from cog.video.drawing import with_masks
 from cog.video.masks import encode_rle, write_label_map
 
 SUMMARY = "segmentation.json"
 EARLIER = "replaced_segmentation"
-OUTPUTS = ("masks", "union", "rle.jsonl", "overlay.mp4")
+_OUTPUTS = ("masks", "union", "rle.jsonl", "overlay.mp4")
 _CLOCK = Fraction(1, 90_000)
 
 Write = Callable[[str, float, Image.Image, np.ndarray, dict[str, Any]], None]
@@ -30,9 +30,13 @@ def check_folder(folder: Path, video: Path | None) -> None:
     """An earlier segmentation is replaced. Anything else that has one of our names is the user's."""
     if video and (
         video.resolve() == folder.resolve()
-        or any(video.resolve().is_relative_to((folder / name).resolve()) for name in (*OUTPUTS, EARLIER))
+        or any(video.resolve().is_relative_to((folder / name).resolve()) for name in (*_OUTPUTS, EARLIER))
     ):
         raise UserError(f"the output in {folder} would replace or join the video {video}: use another folder")
+    for path in _paths(folder):  # format 1 kept no record of its files
+        summary = (path if path.name == EARLIER else folder) / SUMMARY
+        if format_of(summary) == 1 and not is_recorded(path):
+            adopt(path)
     check_ours(*_paths(folder))
 
 
@@ -49,7 +53,7 @@ def writing(folder: Path, summary: dict[str, Any]) -> Iterator[Write]:
 
 
 def _paths(folder: Path) -> list[Path]:
-    return [folder / name for name in (SUMMARY, EARLIER, *OUTPUTS)]
+    return [folder / name for name in (SUMMARY, EARLIER, *_OUTPUTS)]
 
 
 @contextmanager
@@ -91,6 +95,6 @@ def _set_aside(folder: Path) -> None:
     if (folder / SUMMARY).exists() and read_record(folder / SUMMARY)["finished"]:
         (folder / EARLIER).mkdir(exist_ok=True)
         shutil.copyfile(folder / SUMMARY, folder / EARLIER / SUMMARY)
-        for name in (name for name in OUTPUTS if (folder / name).exists()):
+        for name in (name for name in _OUTPUTS if (folder / name).exists()):
             shutil.rmtree(folder / EARLIER / name, ignore_errors=True)
             (folder / name).replace(folder / EARLIER / name)

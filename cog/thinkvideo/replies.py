@@ -2,10 +2,10 @@
 
 import re
 
+from cog.episode.dialogue import MAX_REPLY_CHARACTERS, Reply
 from cog.episode.markup import without_reasoning
 from cog.episode.written_boxes import read_box
 from cog.errors import SampleError
-from cog.policies.dialogue import MAX_REPLY_CHARACTERS, Reply
 from cog.thinkvideo.parts import Region
 from cog.video.boxes import Size
 

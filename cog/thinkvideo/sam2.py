@@ -10,10 +10,10 @@ from PIL import Image
 from torch.nn.functional import interpolate
 from transformers import Sam2VideoInferenceSession, Sam2VideoModel, Sam2VideoProcessor
 
-from cog.policies.hardware import choose_device, choose_dtype, loading
+from cog.models.hardware import choose_device, choose_dtype, loading
+from cog.thinkvideo.attention import patch_attention
 from cog.thinkvideo.colours import Colours, colour_cells
 from cog.thinkvideo.parts import Region
-from cog.thinkvideo.shortcuts import take_shortcuts
 from cog.video.boxes import Size
 
 Features = list[torch.Tensor]
@@ -31,7 +31,7 @@ class Sam2:
             )
             self.processor = Sam2VideoProcessor.from_pretrained(name, trust_remote_code=False)
         self.model.to(choose_device())
-        take_shortcuts(self.model)
+        patch_attention(self.model)
         self.positions: list[torch.Tensor] = []
         """The position embeddings of the features, which are the same for every frame."""
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from PIL import Image
 
+from cog.episode.dialogue import ChatModel
 from cog.episode.voting import Prediction
-from cog.policies.detector import SAME_OBJECT_IOU, Detector, Found
-from cog.policies.dialogue import ChatModel
+from cog.models.detector import SAME_OBJECT_IOU, Detector, Found
 from cog.thinkvideo.parts import Region
 from cog.thinkvideo.replies import read_regions, usable_text
 from cog.video.pictures import Picture

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from PIL import Image
 
 from cog.episode.description import as_text
+from cog.episode.dialogue import ChatModel
 from cog.episode.samples import Task
 from cog.episode.voting import Prediction
 from cog.errors import SampleError
-from cog.policies.dialogue import ChatModel
 from cog.thinkvideo.parts import Instance, Region, Segmenter, Selection
 from cog.thinkvideo.replies import read_output_list, usable_text
 from cog.video.boxes import Box
@@ -65,7 +65,7 @@ class ChatSelector:
         video, model = task.open(), self.model(task)
         indices = candidate_frames(len(video.seconds), self.candidates)
         strip = Picture.of(strip_of([frame for _, frame in video.read(indices)], self.strip_size))
-        prompt = TASK.format(count=len(indices), query=task.question) + THINK * self.think + FORM
+        prompt = TASK.format(count=len(indices), query=task.question) + (THINK if self.think else "") + FORM
         for attempts_left in reversed(range(self.attempts)):
             [reply] = model.ask([[("user", [strip, prompt])]])
             try:

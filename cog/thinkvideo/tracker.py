@@ -12,8 +12,8 @@ from PIL import Image
 from safetensors.torch import load, save
 from tqdm import tqdm
 
-from cog.settings import Runtime
-from cog.spool import Spool
+from cog.config.settings import Runtime
+from cog.system.disk_list import DiskList
 from cog.thinkvideo.parts import Instance, Region
 from cog.thinkvideo.sam2 import Features, Sam2, Session
 from cog.video.decode import Video
@@ -58,7 +58,7 @@ class Sam2Tracker:
                         shelf.put(index, features)
                     bar.update()
 
-            behind = Spool(sweep_back())
+            behind = DiskList(sweep_back())
             unread = video.read(index for index in range(first + 1, frames) if not shelf.has(index))
             places = [prompts.index((instance.keyframe, instance.regions)) for instance in instances]
             for index in range(frames):

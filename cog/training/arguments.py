@@ -1,105 +1,23 @@
 """TRL's own configs, filled from a recipe."""
 
-from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import PositiveInt, TypeAdapter, ValidationError
-from trl import GRPOConfig, SFTConfig
+from trl import GRPOConfig
 
-from cog import ranks
-from cog.errors import UserError, unknown_key
-from cog.policies.hardware import choose_dtype
-from cog.settings import Recipe
-from cog.training.engine import check_engine, is_launched_with
-from cog.training.fields import EFFECTIVE, FOR_TRACKIO, UNTRUE_DEFAULTS, reason_against
-
-
-@dataclass
-class _Batching:
-    """Our two fields beside TRL's."""
-
-    questions_per_batch: PositiveInt = 8
-    """Over all ranks, which need not divide it."""
-    tokens_per_pass: PositiveInt = 16_384
-    """A rank's part of a step is split into passes of this size. It bounds memory, and leaves the update alone."""
-
-
-@dataclass
-class GlimpseSFTConfig(_Batching, SFTConfig):
-    pass
-
-
-@dataclass
-class GlimpseGRPOConfig(_Batching, GRPOConfig):
-    pass
-
-
-CONFIGS: dict[str, Any] = {"sft": GlimpseSFTConfig, "grpo": GlimpseGRPOConfig}
-
-_SHARED_DEFAULTS = {"learning_rate": 1e-6, "save_steps": 100, "save_total_limit": 2}
-DEFAULTS: dict[str, dict[str, Any]] = {
-    "sft": {**_SHARED_DEFAULTS, "num_train_epochs": 30},
-    # TRL's own defaults are DAPO's: no KL term, and a token-level mean.
-    "grpo": {**_SHARED_DEFAULTS, "max_steps": 500, "beta": 0.04, "loss_type": "grpo", "use_bias_correction_kl": False},
-}
-
-_LENGTHS = {"max_steps": int, "num_train_epochs": float}
-"""Two ways to say how long to train. null takes back one that an extended recipe set."""
-
-
-def field_names(stage: str) -> list[str]:
-    """Those that a bare `trainer.` key sets for this stage: TRL's, without any that act only in the other."""
-    others = set.union(*EFFECTIVE.values()) - EFFECTIVE[stage]
-    return [name for name in _declared(stage) if name not in others]
-
-
-def checked_fields(stage: str, given: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a recipe that act, each converted to the type that TRL declares."""
-    if unknown := [name for name in given if name not in _declared(stage)]:
-        raise unknown_key(f"{stage}.trainer.{unknown[0]}", (f"{stage}.trainer.{name}" for name in _declared(stage)))
-    for name, reason in ignored_fields(stage, given).items():
-        raise UserError(f"{stage}.trainer.{name} does not apply here: {reason}")
-    checked = {}
-    for name in filter(_effective(stage, given).__contains__, given):
-        try:
-            kind: Any = _LENGTHS[name] | None if name in _LENGTHS else _declared(stage)[name].type
-            checked[name] = TypeAdapter(kind).validate_python(given[name])
-        except ValidationError as error:
-            raise UserError(f"{stage}.trainer.{name}: {error.errors()[0]['msg']}, not {given[name]!r}") from error
-    return checked
-
-
-def ignored_fields(stage: str, given: dict[str, Any]) -> dict[str, str]:
-    """The given fields that ask for something and would have no effect, each with the reason."""
-    ignored = {
-        name: reason_against(name)
-        for name, value in given.items()
-        if name not in _effective(stage, given) and (name in UNTRUE_DEFAULTS or value != _default(stage, name))
-    }
-    steps, epochs = given.get("max_steps"), given.get("num_train_epochs")
-    if isinstance(steps, int) and steps > 0 and epochs not in (None, _default(stage, "num_train_epochs")):
-        ignored["num_train_epochs"] = f"max_steps is {steps}, and decides; set one of the two to null"
-    return ignored
-
-
-def _declared(stage: str) -> dict[str, Any]:
-    return {field.name: field for field in fields(CONFIGS[stage]) if field.init}
-
-
-def _effective(stage: str, given: dict[str, Any]) -> set[str]:
-    return EFFECTIVE[stage] | FOR_TRACKIO if "trackio" in str(given.get("report_to")) else EFFECTIVE[stage]
-
-
-def _default(stage: str, name: str) -> Any:
-    field = _declared(stage)[name]
-    return DEFAULTS[stage].get(name, field.default if field.default_factory is MISSING else field.default_factory())
+from cog.config.settings import Recipe
+from cog.config.trainers import CONFIGS, DEFAULTS, LENGTHS, Batching, checked_fields
+from cog.errors import UserError
+from cog.models.hardware import choose_dtype
+from cog.system import ranks
+from cog.training.distributed import check_engine, is_launched_with
+from cog.training.trainer import use_one_gpu
 
 
 def trainer_config(stage: str, recipe: Recipe, folder: Path) -> Any:
     given = checked_fields(stage, getattr(recipe, stage).trainer)
-    given = {name: value for name, value in given.items() if value is not None or name not in _LENGTHS}
+    given = {name: value for name, value in given.items() if value is not None or name not in LENGTHS}
     if "num_train_epochs" in given:
         given.setdefault("max_steps", -1)
     ranks.check_launcher(use_cpu=given.get("use_cpu", False))
@@ -118,7 +36,7 @@ def trainer_config(stage: str, recipe: Recipe, folder: Path) -> Any:
         config = CONFIGS[stage](output_dir=str(folder), seed=recipe.seed, bf16=bf16, **chosen)
     except ValueError as error:
         raise UserError(f"{stage}.trainer: {error}") from error
-    config._n_gpu = min(config.n_gpu, 1)  # with more in sight, the trainer would ask for DataParallel
+    use_one_gpu(config)
     check_engine(config)
     if config.save_strategy == "best":
         raise UserError(f"{stage}.trainer.save_strategy cannot be best: each stage is evaluated when it ends")
@@ -147,7 +65,7 @@ def _fold_batch(stage: str, chosen: dict[str, Any]) -> None:
     accumulation = chosen.pop("gradient_accumulation_steps", 1)
     group = max(chosen.get("num_generations", GRPOConfig.num_generations), 1) if stage == "grpo" else 1
     if "per_device_train_batch_size" not in chosen:
-        rows = chosen.get("questions_per_batch", _Batching.questions_per_batch) * group * accumulation
+        rows = chosen.get("questions_per_batch", Batching.questions_per_batch) * group * accumulation
     elif "questions_per_batch" in chosen:
         raise UserError(f"{stage}.trainer has both questions_per_batch and per_device_train_batch_size: keep one")
     else:

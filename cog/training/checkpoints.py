@@ -12,11 +12,11 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from cog import ranks
+from cog.config.model_folder import ADAPTER_WEIGHTS
 from cog.errors import UserError
-from cog.files import digest_files, publish, write_record
-from cog.policies.checkpoint import ADAPTER_WEIGHTS
-from cog.training.engine import engine_name, trained_weights
+from cog.system import ranks
+from cog.system.files import digest_files, publish, write_record
+from cog.training.distributed import engine_name, trained_weights
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def saving(what: str, folder: Path, advice: str) -> Iterator[None]:
 
 def save(trainer: Any, folder: Path) -> None:
     scratch, state = folder / _UNFINISHED, trainer.state
-    progress = {"layout": _layout(trainer.args), "figures": trainer.figures.sums()}
+    progress = {"layout": _layout(trainer.args), "figures": trainer.metrics.sums()}
 
     @contextmanager
     def writing() -> Iterator[None]:
@@ -68,8 +68,7 @@ def save(trainer: Any, folder: Path) -> None:
     ranks.on_main(lambda: shutil.rmtree(scratch, ignore_errors=True))
     with writing():
         save_adapter(trainer, scratch)
-        trainer._save_rng_state(str(scratch))
-        trainer._save_optimizer_and_scheduler(str(scratch))
+        trainer.save_training_state(scratch)
     ranks.gather(None)  # every rank has written its part
     ranks.on_main(finish)
 
@@ -90,7 +89,7 @@ def resume_point(trainer: Any, folder: Path) -> Path | None:
         while checkpoints:
             last = checkpoints.pop()
             if not (damaged := _damaged_file(last, trainer.args)):
-                trainer.figures.add_sums(json.loads((last / _PROGRESS).read_bytes())["figures"])
+                trainer.metrics.add_sums(json.loads((last / _PROGRESS).read_bytes())["figures"])
                 return last
             outcome = f"going back to {checkpoints[-1].name}" if checkpoints else "training starts over"
             log.warning("%s is missing or damaged: %s", last / damaged, outcome)

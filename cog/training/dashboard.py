@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cog import ranks
 from cog.episode.description import as_text
 from cog.episode.rewards import Reward
 from cog.episode.trajectory import Trajectory
 from cog.errors import UserError
-from cog.files import read_text, write_text
+from cog.system import ranks
+from cog.system.files import read_text, write_text
 from cog.video.boxes import fit_area
 from cog.video.drawing import with_boxes
 from cog.video.pictures import render

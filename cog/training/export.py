@@ -5,10 +5,10 @@ from pathlib import Path
 
 import torch
 
+from cog.config.model_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Training, is_adapter, read_training, write_training
 from cog.errors import UserError
-from cog.files import atomically
-from cog.policies.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Training, is_adapter, read_training, write_training
-from cog.policies.local.weights import base_name, fit_adapter, load_adapter, load_backbone
+from cog.models.weights import base_name, fit_adapter, load_adapter, load_backbone
+from cog.system.files import atomically
 from cog.training.checkpoints import saving
 
 

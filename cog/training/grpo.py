@@ -11,44 +11,27 @@ from typing import Any, NamedTuple
 
 import torch
 from datasets import Dataset
-from PIL import Image
 from torch.utils.data import DataLoader
-from trl import GRPOTrainer
-from trl.trainer.utils import use_adapter
 
-from cog import ranks
-from cog.concurrency import ahead
+from cog.config.settings import Rules
 from cog.episode.description import describe
 from cog.episode.rewards import Reward
 from cog.episode.samples import Sample
 from cog.episode.trajectory import Trajectory
-from cog.files import write_record
-from cog.policies.local.model import LocalModel
-from cog.policies.local.packing import PackedTree
-from cog.policies.local.sampler import sample_groups
-from cog.settings import Rules
+from cog.models.model import Decoded
+from cog.models.tree.engine import TreeEngine
+from cog.system import ranks
+from cog.system.concurrency import prefetch
+from cog.system.files import write_record
 from cog.training.dashboard import Group
-from cog.training.engine import whole_weights
-from cog.training.passes import Pass, TreeTrainer
-from cog.video.pictures import Picture
+from cog.training.distributed import whole_weights
+from cog.training.trainer import Pass, TreeGRPOTrainer
 
 FLAT = 1e-6
 """A group whose rewards deviate less than this has nothing to teach."""
 
 _TOKEN_MEANS = ("bnpo", "cispo", "dapo", "vespo")
 """TRL's losses that are a mean over tokens. The others are a mean over rollouts."""
-
-
-class _OneRank:
-    """TRL's loss gathers statistics that must have one shape on all ranks. Given this, it leaves the others alone."""
-
-    num_processes = 1
-
-    def gather(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor
-
-    def reduce(self, tensor: torch.Tensor, reduction: str) -> torch.Tensor:
-        return tensor
 
 
 def advantages(rewards: torch.Tensor, scale: bool = True) -> torch.Tensor:
@@ -61,18 +44,16 @@ class _Batch(NamedTuple):
     samples: list[Sample]
     starts: list[Trajectory]
     seeds: list[str]
-    frames: dict[Picture, Image.Image]
+    frames: Decoded
     """Those that have no features yet."""
 
 
-class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
+class GlimpseGRPOTrainer(TreeGRPOTrainer):
     """A step's questions and rollouts follow from the seed and the step's number, whatever the ranks or restarts."""
-
-    accelerator: Any
 
     def __init__(
         self,
-        model: LocalModel,
+        model: TreeEngine,
         samples: Sequence[Sample],
         rules: Rules,
         reward: Callable[[Sample, Trajectory], Reward],
@@ -100,32 +81,13 @@ class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
                 self._cycle = [self._prepare(cycle * count + number) for number in range(count)]
         return self._cycle[position % count]
 
-    def pass_loss(self, model: Any, work: Pass) -> torch.Tensor:
-        self._metrics["train"].clear()
-        accelerator, self.accelerator = self.accelerator, _OneRank()
-        try:
-            loss = self._compute_loss(model, work.inputs)
-        finally:
-            self.accelerator = accelerator
-        tokens = int(work.tree.mask.sum())
-        for name, [value] in self._metrics["train"].items():
-            if not name.endswith(("_min", "_max")):
-                self.figures.add(name, value * tokens, tokens)
-        return loss
-
-    def _get_per_token_logps_and_entropies(
-        self, model: Any, *_: Any, images: PackedTree, **__: Any
-    ) -> tuple[torch.Tensor, torch.Tensor, None]:
-        logprobs, entropies = model(tree=images, temperature=self.temperature)
-        return logprobs, entropies, None
-
     def _prepare(self, batch: int) -> list[Pass]:
-        with self.figures.timing("sample", self.num_iterations):
+        with self.metrics.timing("sample", self.num_iterations):
             samples, groups = self._roll_out(batch)
         ends = [end for group in groups for end, _ in group]
         totals = [torch.tensor([reward.total for _, reward in group], dtype=torch.float64) for group in groups]
-        gains = [advantages(rewards, self.scale_rewards == "group") for rewards in totals]
-        self.figures.add_each("flat_groups", [not gain.any() for gain in gains])
+        scaled = [advantages(rewards, self.scale_rewards == "group") for rewards in totals]
+        self.metrics.add_each("flat_groups", [not group.any() for group in scaled])
         self._record(batch, samples, groups)
 
         trees = self.policy.pack_within(ends, self.args.tokens_per_pass)
@@ -133,17 +95,16 @@ class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
         total = sum(ranks.gather(sum(sizes)))
         if not trees:
             return []
-        with self.figures.timing("reference", self.num_iterations):
-            parts = zip(trees, sizes, torch.cat(gains).split([len(tree.mask) for tree in trees]), strict=True)
-            return [Pass(tree, size / total, self._loss_inputs(tree, gain)) for tree, size, gain in parts]
+        with self.metrics.timing("reference", self.num_iterations):
+            parts = zip(trees, sizes, torch.cat(scaled).split([len(tree.mask) for tree in trees]), strict=True)
+            return [Pass(tree, size / total, self.loss_inputs(tree, values)) for tree, size, values in parts]
 
     def _roll_out(self, batch: int) -> tuple[list[Sample], list[Group]]:
         """This rank's samples and their groups. A group stays on one rank, because its rollouts share their prompt."""
         # Batches are asked for in order, from wherever the run resumed. A thread decodes the next during this step.
-        self._upcoming = self._upcoming or ahead(self._open_batch, itertools.count(batch), threads=1, lead=1)
+        self._upcoming = self._upcoming or prefetch(self._open_batch, itertools.count(batch), threads=1, lead=1)
         samples, starts, seeds, frames = next(self._upcoming)
-        self.policy.features(frames, frames)
-        groups = sample_groups(self.policy, starts, self.num_generations, self.temperature, seeds)
+        groups = self.policy.sample(starts, self.num_generations, self.temperature, seeds, frames)
         pairs = zip(samples, groups, strict=True)
         return samples, [[(end, self.reward(sample, end)) for end in ends] for sample, ends in pairs]
 
@@ -152,7 +113,7 @@ class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
         draws = ranks.share(range(batch * size, (batch + 1) * size))
         samples = [self._drawn(draw) for draw in draws]
         starts = [Trajectory.start(sample.task, self.rules) for sample in samples]
-        frames = self.policy.features.decode(frame for start in starts for frame in start.frames)
+        frames = self.policy.decode(starts)
         return _Batch(samples, starts, [f"{self.args.seed} {draw}" for draw in draws], frames)
 
     def _drawn(self, draw: int) -> Sample:
@@ -161,26 +122,6 @@ class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
         if self.args.shuffle_dataset:
             position = _shuffle(len(self.samples), f"{self.args.seed} {epoch}")[position]
         return self.samples[position]
-
-    @torch.no_grad()
-    def _loss_inputs(self, tree: PackedTree, advantage: torch.Tensor) -> dict[str, Any]:
-        """TRL's loss sees only the action tokens as the completion, and hands `images` back to us untouched."""
-        inputs = {
-            "images": tree,
-            "prompt_ids": tree.mask[:, :0],
-            "prompt_mask": tree.mask[:, :0],
-            "completion_ids": tree.by_transcript(tree.targets),
-            "completion_mask": tree.mask,
-            "advantages": advantage.to(self.policy.device, torch.float32),
-            "num_items_in_batch": tree.mask.sum() * self.args.steps_per_generation,  # TRL divides by the latter
-        }
-        if self.steps_per_cycle > 1:  # the weights will change before these rollouts are used up
-            inputs["old_per_token_logps"] = self.model(tree=tree, temperature=self.temperature).logprobs
-        if self.beta:
-            # TRL froze a copy of the SFT adapter as "ref", unless the adapter was still zero.
-            with use_adapter(self.model, "ref" if "ref" in self.model.peft_config else None):
-                inputs["ref_per_token_logps"] = self.model(tree=tree, temperature=self.temperature).logprobs
-        return inputs
 
     def _record(self, batch: int, samples: list[Sample], groups: list[Group]) -> None:
         episodes = [episode for group in groups for episode in group]
@@ -193,7 +134,7 @@ class GlimpseGRPOTrainer(TreeTrainer, GRPOTrainer):
             "completion_tokens": [sum(len(turn.tokens) for turn in end.turns) for end, _ in episodes],
         }
         for name, values in figures.items():
-            self.figures.add_each(name, values)
+            self.metrics.add_each(name, values)
         self.latest_group = groups[0] if groups else ()
         parts = ranks.gather(
             [

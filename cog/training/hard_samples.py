@@ -11,16 +11,15 @@ from typing import Any
 
 from tqdm import tqdm
 
-from cog import ranks
+from cog.config.settings import Recipe
 from cog.episode.rewards import Reward
 from cog.episode.samples import Sample
 from cog.episode.trajectory import Trajectory
 from cog.errors import SampleError, UserError
-from cog.files import read_record, write_record
-from cog.journal import Record, journalled
-from cog.policies.local.model import LocalModel
-from cog.policies.local.sampler import sample_groups
-from cog.settings import Recipe
+from cog.models.model import Model
+from cog.system import ranks
+from cog.system.files import read_record, write_record
+from cog.system.journal import Record, resumable_map
 from cog.training.grpo import FLAT
 from cog.training.unreadable import leave_out
 from cog.video.decode import digest_video
@@ -35,7 +34,7 @@ _UNREADABLE = "unreadable"
 
 
 def select_hard(
-    model: LocalModel, samples: Sequence[Sample], recipe: Recipe, config: Any, reward: RewardFunction
+    model: Model, samples: Sequence[Sample], recipe: Recipe, config: Any, reward: RewardFunction
 ) -> tuple[list[Sample], int | None]:
     """Return the samples to train on, and how many were tried to find them, if that is known.
 
@@ -90,7 +89,7 @@ def _cap(count: int, recipe: Recipe, config: Any) -> int:
 
 
 def _learnable(
-    model: LocalModel, samples: dict[str, Sample], cap: int, recipe: Recipe, config: Any, reward: RewardFunction
+    model: Model, samples: dict[str, Sample], cap: int, recipe: Recipe, config: Any, reward: RewardFunction
 ) -> tuple[list[str], int]:
     """Attempts are sampled as GRPO will sample, so they show whether a group would have anything to teach."""
     size, count = recipe.eval.batch_size, recipe.grpo.attempts
@@ -99,7 +98,7 @@ def _learnable(
         try:
             starts = [Trajectory.start(sample.task, recipe.rules) for sample in batch]
             seeds = [f"{recipe.seed} hard {sample.task.key}" for sample in batch]
-            groups = sample_groups(model, starts, count, config.temperature, seeds)
+            groups = model.sample(starts, count, config.temperature, seeds)
         except SampleError as error:
             if len(batch) > 1:
                 return [record for sample in batch for record in attempt_batch([sample])]
@@ -115,7 +114,7 @@ def _learnable(
     hard: list[str] = []
     verdicts: Counter[str] = Counter()
     with tqdm(desc="hard samples", total=cap, unit="sample") as bar:
-        for record in journalled(samples, attempt, size, Path(config.output_dir) / "attempts.jsonl"):
+        for record in resumable_map(samples, attempt, size, Path(config.output_dir) / "attempts.jsonl"):
             verdicts[verdict := _verdict(record)] += 1
             bar.set_postfix(tried=verdicts.total(), refresh=False)
             if verdict == _LEARNABLE:

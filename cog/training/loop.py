@@ -8,14 +8,14 @@ from typing import Any
 from tqdm import tqdm
 from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 
-from cog import ranks
-from cog.files import atomically, write_json_lines
-from cog.journal import append
-from cog.policies.checkpoint import Training, write_training
-from cog.policies.local.weights import add_checksum
+from cog.config.model_folder import Training, write_training
+from cog.models.weights import add_checksum
+from cog.system import ranks
+from cog.system.files import atomically, write_json_lines
+from cog.system.journal import append
 from cog.training import checkpoints
 from cog.training.dashboard import Dashboard
-from cog.training.engine import engine_name
+from cog.training.distributed import engine_name
 
 log = logging.getLogger(__name__)
 

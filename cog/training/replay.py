@@ -12,7 +12,7 @@ from cog.episode.actions import Action, Answer, Glimpse, Malformed, Turn
 from cog.episode.answers import canonical
 from cog.episode.trajectory import Trajectory
 from cog.errors import some_of
-from cog.policies.local.chat import Chat
+from cog.models.renderer import Renderer
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +22,8 @@ _SENTENCE_BREAK = re.compile(r"[.!?]\s+|[。！？।؟\n]\s*")  # noqa: RUF001
 class Replayer:
     """Counts the paths that it shortens or leaves out."""
 
-    def __init__(self, chat: Chat) -> None:
-        self.chat = chat
+    def __init__(self, renderer: Renderer) -> None:
+        self.renderer = renderer
         self.shortened: list[str] = []
         self.left_out: list[tuple[str, str]] = []
 
@@ -31,9 +31,9 @@ class Replayer:
         limit, is_shortened = start.rules.max_turn_tokens, False
         state = replace(start, rules=start.rules.model_copy(update={"max_turn_tokens": sys.maxsize}))
         for action in actions:
-            after = self.chat.replay(state, [action])
+            after = self.renderer.replay(state, [action])
             if len(after.turns[-1].tokens) > limit:
-                after, is_shortened = self.chat.replay(state, [self._shorten(state, action, limit)]), True
+                after, is_shortened = self.renderer.replay(state, [self._shorten(state, action, limit)]), True
             if fault := self._fault(state.step(Turn(action)), after, limit):
                 self.left_out.append((start.task.id, fault))
                 return None
@@ -62,7 +62,7 @@ class Replayer:
         thought = action.thought
 
         def fits(cut: int) -> bool:
-            return len(self.chat.replay(state, [replace(action, thought=thought[cut:])]).turns[-1].tokens) <= limit
+            return len(self.renderer.replay(state, [replace(action, thought=thought[cut:])]).turns[-1].tokens) <= limit
 
         cuts = [*(match.end() for match in _SENTENCE_BREAK.finditer(thought)), len(thought)]
         return replace(action, thought=thought[cuts[bisect_left(cuts, True, hi=len(cuts) - 1, key=fits)] :])
@@ -78,5 +78,5 @@ class Replayer:
     def _meaning(self, state: Trajectory) -> object:
         last = state.actions[-1]
         if isinstance(last, Glimpse):
-            return last.frame, [box.to_grid(self.chat.grid(state)) for box in last.boxes]
+            return last.frame, [box.to_grid(self.renderer.grid(state)) for box in last.boxes]
         return canonical(state.answer or "") if isinstance(last, Answer) else None

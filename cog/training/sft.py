@@ -10,10 +10,10 @@ from datasets import Dataset
 from torch.utils.data import DataLoader, Sampler
 from trl import SFTTrainer
 
-from cog import ranks
 from cog.episode.trajectory import Trajectory
-from cog.policies.local.model import LocalModel
-from cog.training.passes import Pass, TreeTrainer
+from cog.models.tree.engine import TreeEngine
+from cog.system import ranks
+from cog.training.trainer import Pass, TreeTrainer
 
 RUN = 4
 """Questions about one video that stay together. More would leave a batch of 8 with a single video."""
@@ -23,7 +23,7 @@ class GlimpseSFTTrainer(TreeTrainer, SFTTrainer):
     """The loss is the mean over a step's action tokens."""
 
     def __init__(
-        self, model: LocalModel, examples: Sequence[Sequence[Trajectory]], args: Any, stop_at: float | None = None
+        self, model: TreeEngine, examples: Sequence[Sequence[Trajectory]], args: Any, stop_at: float | None = None
     ) -> None:
         self.examples, self.stop_at = examples, stop_at
         args.dataset_kwargs = {"skip_prepare_dataset": True}
@@ -42,7 +42,7 @@ class GlimpseSFTTrainer(TreeTrainer, SFTTrainer):
 
     def pass_loss(self, model: Any, work: Pass) -> torch.Tensor:
         path_logprobs = model(tree=work.tree).logprobs.sum(-1)
-        self.figures.add_each("path_probability", path_logprobs.double().exp().tolist())
+        self.metrics.add_each("path_probability", path_logprobs.double().exp().tolist())
         return -path_logprobs.sum()
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:

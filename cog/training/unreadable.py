@@ -2,8 +2,8 @@
 
 import logging
 
+from cog.config.settings import Recipe
 from cog.errors import SampleError, UserError
-from cog.settings import Recipe
 
 log = logging.getLogger(__name__)
 

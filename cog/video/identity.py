@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cog.errors import SampleError
-from cog.files import digest, digest_files
+from cog.system.files import digest, digest_files
 from cog.video.container import Source, TiledPicture, first_frame
 from cog.video.corrections import Correction
 from cog.video.images import ImageSequence, list_frames, needs_levels

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from cog.errors import UserError
-from cog.files import digest
+from cog.system.files import digest
 from cog.video.decode import FOLDER_FPS, Still, Video
 from cog.video.images import as_rgb
 

@@ -16,10 +16,10 @@ import numpy as np
 from cachetools import LRUCache
 from PIL import Image
 
-from cog.concurrency import ahead
 from cog.errors import UserError
-from cog.files import atomically
-from cog.ownership import owning
+from cog.system.concurrency import prefetch
+from cog.system.files import atomically
+from cog.system.ownership import owning
 from cog.video.boxes import Box, Size, fit_area
 from cog.video.decode import Still, Video
 from cog.video.drawing import with_boxes
@@ -138,7 +138,7 @@ def render(sizes: Mapping[Picture, Size], recent: RecentFrames | None = None) ->
         return [(each, _cut(each, frame, sizes[each])) for index, frame in frames for each in wanted[video][index]]
 
     for pictures in (
-        ahead(of_video, wanted, VIDEOS_AT_ONCE, VIDEOS_AT_ONCE) if len(wanted) > 1 else map(of_video, wanted)
+        prefetch(of_video, wanted, VIDEOS_AT_ONCE, VIDEOS_AT_ONCE) if len(wanted) > 1 else map(of_video, wanted)
     ):
         yield from pictures
 

@@ -4,7 +4,7 @@ import time
 
 import torch
 
-from cog.policies import cpu_kernels
+from cog.models.kernels import cpu
 
 
 def update_flops(model, tree):
@@ -22,7 +22,7 @@ def matrix_peak(device, dtype):
     """FLOP/s of the best of 30 large products. On a GPU that is what it sustains, which is below its data sheet."""
     side = 8192 if device.type == "cuda" else 2048
     layer = torch.nn.Linear(side, side, bias=False, device=device, dtype=dtype).requires_grad_(False)
-    cpu_kernels.speed_up(layer)
+    cpu.optimise_for_cpu(layer)
     inputs, seconds = torch.randn_like(layer.weight), []
     for _ in range(30):
         started = time.perf_counter()

@@ -11,11 +11,11 @@ import time
 import torch
 import workload
 
+from cog.config.settings import Evaluation
 from cog.episode.trajectory import Trajectory
-from cog.policies.hardware import choose_dtype
-from cog.policies.local.best_of_n import predict
-from cog.policies.local.weights import load_adapter, load_backbone
-from cog.settings import Evaluation
+from cog.inference.best_of_n import predict
+from cog.models.hardware import choose_dtype
+from cog.models.weights import load_adapter, load_backbone
 
 
 def prepare(folder, options):
@@ -43,7 +43,9 @@ def ours(folder, options, clock):
         others.append([answer(*job)[1] for job in [(spare, 1), (spare, 1), (sample, options.group)]])
     names = ("one_candidate_s", "one_candidate_cached_s", "all_cached_s")
     notes = dict(zip(names, map(statistics.median, zip(*others, strict=True)), strict=True))
-    tokens = workload.token_ids(model.backbone, [item for part in model.chat.transcript(end) for item in part.items])
+    tokens = workload.token_ids(
+        model.backbone, [item for part in model.renderer.transcript(end) for item in part.items]
+    )
     return {"sequences": [options.group, len(tokens)], "notes": notes}
 
 

@@ -14,11 +14,12 @@ from datasets import Dataset
 from stock_grpo import GlimpsingGRPOTrainer, memoise_vision
 from trl import GRPOConfig, GRPOTrainer
 
+from cog.config.settings import Recipe
+from cog.config.trainers import DEFAULTS
 from cog.episode.actions import Answer
 from cog.episode.rewards import Reward
 from cog.episode.trajectory import Trajectory
-from cog.settings import Recipe
-from cog.training.arguments import DEFAULTS, trainer_config
+from cog.training.arguments import trainer_config
 from cog.training.grpo import GlimpseGRPOTrainer
 
 
@@ -29,7 +30,7 @@ def prepare(folder, options):
 def ours(folder, options, clock):
     model, rng, ends = workload.our_model(folder, options), random.Random(0), []
     workload.never_stop(model)
-    model.chat.read = lambda state, _: Answer("-") if state.must_answer else workload.random_glimpse(state, rng)
+    model.renderer.read = lambda state, _: Answer("-") if state.must_answer else workload.random_glimpse(state, rng)
 
     def reward(sample, end):
         ends.append(end)
@@ -40,7 +41,7 @@ def ours(folder, options, clock):
     trainer = GlimpseGRPOTrainer(model, samples, rules, reward, trainer_config("grpo", recipe, folder / "ours"))
     workload.train_timed(trainer, clock)
 
-    items = [item for end in ends for segment in model.chat.transcript(end) for item in segment.items]
+    items = [item for end in ends for segment in model.renderer.transcript(end) for item in segment.items]
     tokens = len(workload.token_ids(model.backbone, items)) // options.steps
     tree = model.pack(ends[-options.questions * options.group :])
     logs = [entry for entry in trainer.state.log_history if "loss" in entry]

@@ -10,12 +10,13 @@ import workload
 from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 
+from cog.config.settings import Recipe
+from cog.config.trainers import DEFAULTS
 from cog.episode import grammar
 from cog.episode.actions import Answer
 from cog.episode.trajectory import Trajectory
-from cog.policies.local.chat import Chat
-from cog.settings import Recipe
-from cog.training.arguments import DEFAULTS, trainer_config
+from cog.models.renderer import Renderer
+from cog.training.arguments import trainer_config
 from cog.training.sft import GlimpseSFTTrainer
 
 
@@ -25,12 +26,12 @@ def prepare(folder, options):
 
 def ours(folder, options, clock):
     model = workload.our_model(folder, options)
-    examples = [_paths(model.chat, start) for start in _starts(folder, options)]
+    examples = [_paths(model.renderer, start) for start in _starts(folder, options)]
     recipe = Recipe(sft={"trainer": _shared_fields(options) | {"questions_per_batch": options.questions}})
     trainer = GlimpseSFTTrainer(model, examples, trainer_config("sft", recipe, folder / "ours"))
     workload.train_timed(trainer, clock, untimed_steps=1)
     items = [
-        item for paths in examples for path in paths for part in model.chat.transcript(path) for item in part.items
+        item for paths in examples for path in paths for part in model.renderer.transcript(path) for item in part.items
     ]
     trained = sum(len(turn.tokens) for paths in examples for path in paths for turn in path.turns)
     return _report(trainer, len(workload.token_ids(model.backbone, items)), trained)
@@ -39,8 +40,8 @@ def ours(folder, options, clock):
 def baseline(folder, options, clock):
     starts = _starts(folder, options)
     network, backbone = workload.stock_model(folder, options, starts[0])
-    chat = Chat(backbone, None)
-    rows = [_conversation(chat, path) for start in starts for path in _paths(chat, start)]
+    renderer = Renderer(backbone, None)
+    rows = [_conversation(renderer, path) for start in starts for path in _paths(renderer, start)]
     fields = workload.stock_trainer_fields(folder, options, len(rows)) | DEFAULTS["sft"] | _shared_fields(options)
     config = SFTConfig(max_length=None, assistant_only_loss=True, **fields)
     trainer = SFTTrainer(network, config, train_dataset=Dataset.from_list(rows), processing_class=backbone.processor)
@@ -55,20 +56,20 @@ def _starts(folder, options):
     return [Trajectory.start(sample.task, rules) for sample in workload.samples(folder, options.questions)]
 
 
-def _paths(chat, start):
+def _paths(renderer, start):
     rng = random.Random(start.task.id)
     shared, other = (workload.random_glimpse(start, rng) for _ in range(2))
     firsts = (shared, shared, other)
-    seconds = [workload.random_glimpse(chat.replay(start, [first]), rng) for first in firsts]
+    seconds = [workload.random_glimpse(renderer.replay(start, [first]), rng) for first in firsts]
     answer = Answer("The colours drift", "They are further right than they were.")
-    return [chat.replay(start, [*looks, answer]) for looks in zip(firsts, seconds, strict=True)]
+    return [renderer.replay(start, [*looks, answer]) for looks in zip(firsts, seconds, strict=True)]
 
 
-def _conversation(chat, path):
+def _conversation(renderer, path):
     messages, images = [], []
     for taken, action in enumerate(path.actions):
-        message, shown = workload.stock_turn(chat.backbone, path.after(taken))
-        reply = [{"type": "text", "text": grammar.render(action, chat.grid(path))}]
+        message, shown = workload.stock_turn(renderer.backbone, path.after(taken))
+        reply = [{"type": "text", "text": grammar.render(action, renderer.grid(path))}]
         messages += [message, {"role": "assistant", "content": reply}]
         images += shown
     return {"messages": messages, "images": images}

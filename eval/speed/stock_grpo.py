@@ -9,7 +9,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 from trl import GRPOTrainer
 
 from cog.episode.actions import Turn
-from cog.policies.local.chat import Chat
+from cog.models.renderer import Renderer
 
 
 def memoise_vision(model):
@@ -39,7 +39,7 @@ class GlimpsingGRPOTrainer(GRPOTrainer):
 
     def __init__(self, backbone, starts, **arguments):
         super().__init__(**arguments)
-        self.backbone, self.chat, self.rng = backbone, Chat(backbone, None), random.Random(0)
+        self.backbone, self.renderer, self.rng = backbone, Renderer(backbone, None), random.Random(0)
         self.waiting = iter([start for start in starts for _ in range(self.num_generations)])
 
     def _generate(self, prompts):
@@ -52,7 +52,7 @@ class GlimpsingGRPOTrainer(GRPOTrainer):
                 seen = []
                 if not states[row].must_answer:
                     states[row] = states[row].step(Turn(workload.random_glimpse(states[row], self.rng)))
-                    seen = workload.token_ids(self.backbone, self.chat.cue(states[row]))
+                    seen = workload.token_ids(self.backbone, self.renderer.observation_tokens(states[row]))
                     images[row] = images[row] + workload.stock_turn(self.backbone, states[row])[1]
                 replies[row] += turn + seen
                 trained[row] += [1] * len(turn) + [0] * len(seen)

@@ -3,10 +3,10 @@
 from mock_teacher import serve
 from scenery import write_scenery
 
+from cog.config.settings import Recipe
 from cog.episode.samples import Sample, Task, Track
-from cog.files import digest_each
-from cog.pipeline.searching import run_search, tree_path
-from cog.settings import Recipe
+from cog.search.stage import run_search, tree_path
+from cog.system.files import digest_each
 from cog.video.boxes import Box
 
 QUESTIONS_PER_VIDEO = 3
@@ -26,7 +26,7 @@ def baseline(folder, options, clock):
 
 
 def _search(folder, side, options, clock, limit):
-    import cog.policies.remote.endpoint  # noqa: F401  (start-up is not what is compared)
+    import cog.models.endpoint.replies  # noqa: F401  (start-up is not what is compared)
 
     samples = _samples(folder, options)
     for step in range(options.steps):

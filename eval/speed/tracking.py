@@ -5,9 +5,9 @@ import torch
 from PIL import Image, ImageDraw
 from transformers import Sam2VideoModel, Sam2VideoProcessor
 
+from cog.config.settings import Runtime, Segment
 from cog.evaluation.jf import j_and_f
-from cog.policies.hardware import choose_device, choose_dtype
-from cog.settings import Runtime, Segment
+from cog.models.hardware import choose_device, choose_dtype
 from cog.thinkvideo.parts import Instance, Region
 from cog.thinkvideo.tracker import Sam2Tracker
 from cog.video.decode import open_video

@@ -5,12 +5,12 @@ from random_models import save_random_model
 from scenery import write_scenery
 from transformers import TrainerCallback
 
+from cog.config.settings import Lora, Rules, Runtime
 from cog.episode import conversation
 from cog.episode.actions import Glimpse
 from cog.episode.samples import Sample, Task
-from cog.policies.hardware import choose_device, choose_dtype
-from cog.policies.local.weights import add_adapter, load_adapter, load_backbone, load_model
-from cog.settings import Lora, Rules, Runtime
+from cog.models.hardware import choose_device, choose_dtype
+from cog.models.weights import add_adapter, load_adapter, load_backbone, load_model
 from cog.video.boxes import Box
 from cog.video.pictures import Picture, render
 
@@ -52,7 +52,7 @@ def our_model(folder, options, name="adapter"):
 
 def never_stop(model):
     """So that each turn has its full number of tokens."""
-    model.banned = torch.cat([model.banned, model.banned.new_tensor([model.chat.end_of_turn])])
+    model.banned = torch.cat([model.banned, model.banned.new_tensor([model.renderer.end_of_turn])])
 
 
 def stock_model(folder, options, start):

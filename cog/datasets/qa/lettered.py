@@ -13,7 +13,7 @@ from cog.datasets.samples_file import with_choice
 from cog.episode.answers import parse_label
 from cog.episode.samples import Sample, Span, Task, Track
 from cog.errors import UserError, located, validated
-from cog.files import read_json, read_json_lines
+from cog.system.files import read_json, read_json_lines
 
 Item = TypeVar("Item", bound=Published)
 

@@ -12,7 +12,7 @@ from cog.datasets.tables import read_table, row_unit
 from cog.episode.answers import normalise
 from cog.episode.samples import Sample, Span, Task, Track
 from cog.errors import UserError, located
-from cog.files import read_model
+from cog.system.files import read_model
 
 OPTIONS = ("a0", "a1", "a2", "a3", "a4")
 COLUMNS = {"question", "answer", "qid", "type", "frame_count", *OPTIONS}

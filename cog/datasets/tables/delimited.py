@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cog.datasets.tables.cells import Row, find_header, missing_columns, under_header
 from cog.errors import UserError
-from cog.files import read_lines
+from cog.system.files import read_lines
 
 SEPARATORS = ",;\t|"
 

@@ -14,7 +14,7 @@ from cog.datasets.published import Published, find_file
 from cog.datasets.vos.clips import Clip, Query
 from cog.datasets.vos.masks import BinaryFolders, LabelMaps, RunLengths
 from cog.errors import UserError
-from cog.files import read_json, read_model
+from cog.system.files import read_json, read_model
 from cog.video.masks import Rle
 
 DAVIS_FPS = SAV_FPS = 24.0

@@ -8,11 +8,11 @@ from pathlib import Path
 from scipy.cluster.hierarchy import DisjointSet
 from tqdm import tqdm
 
-from cog.concurrency import ahead
 from cog.datasets.holdout import held_out
 from cog.datasets.vos import readers
 from cog.datasets.vos.clips import Clip
 from cog.errors import SampleError, UserError
+from cog.system.concurrency import prefetch
 from cog.video.decode import digest_video
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def read_sa2va(root: Path, split: str, holdout: float) -> Iterator[Clip]:
 
 def _held_out_names(videos: Sequence[tuple[str, Path]], share: float) -> set[str]:
     """Sets borrow each other's videos, under another name or encoded anew. So the same bytes or name make one video."""
-    contents = ahead(_content, (path for _, path in videos), READERS, 4 * READERS)
+    contents = prefetch(_content, (path for _, path in videos), READERS, 4 * READERS)
     same = DisjointSet()
     for (name, _), content in zip(videos, tqdm(contents, "hashing", len(videos), unit="video", delay=2), strict=True):
         same.add(named := ("name", Path(name).name))

@@ -1,0 +1,1 @@
+"""Settings, recipes, what a model's folder says of it, and the key of a piece of work."""

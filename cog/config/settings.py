@@ -1,0 +1,333 @@
+"""Every setting, with its default and its limits. A recipe is a `Recipe` written as YAML."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from cog.errors import UserError
+
+TRAINED_STAGES = ("sft", "grpo")
+SCRIPTED = "scripted"
+OPENAI = "https://api.openai.com/v1"
+TEACHER = "teacher"
+"""As `model`, this stands for the model that the teacher's settings describe."""
+
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class Rules(Settings):
+    """What shapes an episode. A trained model keeps these with its weights."""
+
+    num_frames: int = Field(16, ge=1, le=512)
+    """Overview frames, evenly spaced in time."""
+    frame_size: int = Field(336, ge=28, le=2048)
+    """An overview frame has about this many pixels squared."""
+    crop_size: int = Field(336, ge=28, le=2048)
+    """A crop has about this many pixels squared."""
+    max_glimpses: int = Field(4, ge=0, le=32)
+    """Glimpses before the model must answer; with 0 it answers directly."""
+    max_boxes: int = Field(4, ge=1, le=32)
+    """Boxes in one glimpse."""
+    max_turn_tokens: int = Field(192, ge=1, le=8192)
+    """Tokens in one turn of the model."""
+    think: bool = False
+    """With no glimpses, reason step by step before the answer."""
+
+
+class Kernels(Settings):
+    """For a GPU. They are off because they have never run on one."""
+
+    flex_attention: bool = False
+    """Train with one FlexAttention kernel for a whole tree, in place of one call for each branch."""
+    cuda_graphs: bool = False
+    """Sample by replaying a recorded step, in place of launching each of its kernels."""
+
+
+class Runtime(Settings):
+    """How a local model runs."""
+
+    dtype: Literal["auto", "bfloat16", "float32"] = "auto"
+    """auto is bfloat16 where the hardware has it."""
+    max_tokens: int | None = Field(None, ge=1)
+    """Tokens in one episode; by default, the model's context."""
+    cache_dir: AbsolutePath = Field(
+        default_factory=lambda: Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "chain-of-glimpse"
+    )
+    """Where vision features are kept. Safe to delete."""
+    cache_gb: float = Field(20, ge=0)
+    """The size limit of `cache_dir`, in GB."""
+    kernels: Kernels = Kernels()
+
+
+def _without_credentials(url: str) -> str:
+    """A recipe is saved and printed. UserError, unlike ValueError, does not get the input quoted by pydantic."""
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or "@" in parts.netloc or parts.query:
+        raise UserError(
+            "teacher.base_url must be a plain http(s) address; a key goes in teacher.api_key_env's variable"
+        )
+    return url
+
+
+class Teacher(Settings):
+    model: str = "gpt-5.4-mini"
+    """A model at the endpoint, a local model's folder, or `scripted`, which follows labels and needs no key."""
+    plugin: str | None = None
+    """A teacher of your own, in place of `teacher.model`, as module:name."""
+    base_url: Annotated[str, AfterValidator(_without_credentials)] | None = None
+    """An OpenAI-compatible endpoint; by default, OpenAI's."""
+    api_key_env: str | None = None
+    """The environment variable that holds the key. By default OPENAI_API_KEY, for OpenAI or OPENAI_BASE_URL only."""
+    same_as: Annotated[str, AfterValidator(_without_credentials)] | None = None
+    """The address that this server had before it moved, so that its stored replies still count."""
+    request: dict[str, Any] = {}
+    """Extra request fields, such as logprobs. null leaves one out."""
+    concurrency: int = Field(32, ge=1, le=1024)
+    """Requests in flight, over all questions."""
+    timeout: float = Field(120, gt=0)
+    """Seconds to wait for one reply."""
+    retries: int = Field(6, ge=0)
+    """Further attempts after a timeout, a rate limit or a server's fault."""
+    budget_calls: int | None = Field(None, ge=0)
+    """Stop once this many replies are stored."""
+    budget_tokens: int | None = Field(None, ge=0)
+    """Stop once the stored replies have cost this many tokens."""
+    journal_dir: AbsolutePath | None = None
+    """Where replies are kept, so that none is paid for twice; by default, `replies` in output_dir."""
+    temperature: float = Field(1.0, gt=0)
+    """Sampling temperature of the teacher."""
+    error_rate: Share = 0.0
+    """How often the scripted teacher looks in the wrong place, to give a search something to overcome."""
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What shapes an endpoint's replies."""
+        return self.model_dump(include={"model", "request"}) | {"server": self.server}
+
+    @property
+    def address(self) -> str:
+        return (self.base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI).rstrip("/")
+
+    @property
+    def server(self) -> str:
+        """The name under which an endpoint's replies are stored. OPENAI_BASE_URL may hold a password."""
+        parts = urlsplit(self.same_as or self.address)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{parts.path.rstrip('/')}"
+
+    @property
+    def kind(self) -> Literal["plugin", "scripted", "local", "endpoint"]:
+        """A server such as vLLM names its models by folder or Hub name too, so an address decides first."""
+        if self.plugin:
+            return "plugin"
+        if self.model == SCRIPTED:
+            return "scripted"
+        is_hub_name = "/" in self.model and not os.environ.get("OPENAI_BASE_URL")
+        return "local" if not self.base_url and (is_hub_name or Path(self.model).is_dir()) else "endpoint"
+
+
+class Search(Settings):
+    strategy: Literal["mcts", "sampling", "greedy", "random", "cot"] = "mcts"
+    """How to explore: mcts, independent sampling, greedy, random glimpses, or cot without any."""
+    rollouts: int = Field(8, ge=1, le=10_000)
+    """Simulations from the root to an answer, per question."""
+    candidates: int = Field(3, ge=1, le=64)
+    """Actions that the teacher proposes at a time."""
+    max_calls: int = Field(40, ge=1)
+    """Calls to the teacher, per question."""
+    exploration: float = Field(1.0, ge=0)
+    """Weight of PUCT's exploration term (lambda)."""
+    top_k: int = Field(3, ge=1)
+    """Paths harvested per question."""
+    detect: bool = False
+    """Offer the teacher the detector's objects, where a sample has no tracks."""
+    accept_unfinished: bool = False
+    """Train on the samples that were searched, if a budget or the endpoint left others undone."""
+
+
+class Detection(Settings):
+    model: str = "google/owlvit-base-patch32"
+    """A transformers detector: open-vocabulary, or with fixed classes such as facebook/detr-resnet-50."""
+    threshold: Share | None = None
+    """The least score of an object; by default, the model's own."""
+    max_objects: int = Field(8, ge=1, le=64)
+    """Objects kept in one frame."""
+
+
+class Lora(Settings):
+    rank: int = Field(16, ge=1)
+    """Rank of the adapter."""
+    alpha: int = Field(32, ge=1)
+    """The adapter is scaled by alpha / rank."""
+
+
+class Sft(Settings):
+    stop_at: Share | None = None
+    """Stop early once the model gives the harvested paths this mean probability."""
+    trainer: dict[str, Any] = {}
+    """Fields of TRL's SFTConfig."""
+
+
+class Grpo(Settings):
+    hard_share: float = Field(0.15, gt=0, le=1)
+    """The most of the training set that is taken as hard samples."""
+    reward: str | None = None
+    """A reward of your own, as module:name."""
+    attempts: int = Field(4, ge=2, le=64)
+    """Rollouts of each training sample, which show whether it is hard."""
+    only_hard: bool = True
+    """Train only on hard samples. If false, `grpo.hard_share` of the samples is drawn at random."""
+    alpha: float | None = Field(None, ge=0)
+    """Another alpha for GRPO alone, so that runs can share their search and SFT."""
+    trainer: dict[str, Any] = {}
+    """Fields of TRL's GRPOConfig."""
+
+
+class Evaluation(Settings):
+    mode: Literal["auto", "direct", "cot", "glimpse"] = "auto"
+    """auto answers as a model was trained to, and directly if it never was."""
+    best_of: int = Field(8, ge=1, le=256)
+    """Trajectories that vote on an answer; 1 decodes greedily."""
+    temperature: float = Field(0.7, gt=0)
+    """Sampling temperature when `eval.best_of` is above 1."""
+    batch_size: int = Field(8, ge=1)
+    """Questions that are decoded together."""
+    blank_crops: bool = False
+    """Also score the last stage with grey crops, to show what it owes to its glimpses."""
+
+
+class World(Settings):
+    train_videos: int = Field(120, ge=1)
+    """Synthetic videos to train on."""
+    test_videos: int = Field(34, ge=1)
+    """Synthetic videos to hold out."""
+    scenes: int = Field(4, ge=1, le=64)
+    """Seconds in a video; discs come, go and move between them."""
+    discs: int = Field(4, ge=1, le=5)
+    """Discs in a video: this many, or one fewer."""
+    seed: int | None = Field(None, ge=0)
+    """Fixes the videos whatever the run's own seed."""
+
+    @model_validator(mode="after")
+    def _each_disc_has_a_scene(self) -> Self:
+        if self.discs > self.scenes:
+            raise ValueError("there must be at least as many scenes as discs")
+        return self
+
+
+class Segment(Settings):
+    selector: Literal["auto", "policy", "chat", "surest", "random"] = "auto"
+    """auto is policy for a trained model, chat for any other, and with none the detector's surest frame."""
+    candidates: int = Field(8, ge=1, le=64)
+    """Frames that a keyframe is chosen among."""
+    strip_size: int = Field(2048, ge=64, le=8192)
+    """The longer side of the strip of candidates, in pixels."""
+    think: bool = True
+    """Ask a chat model for a chain of thought."""
+    max_tokens: int = Field(2500, ge=1, le=32_768)
+    """Tokens in a local chat model's reply."""
+    segmenter: Literal["auto", "detector", "policy", "seg_zero", "vision_reasoner"] = "auto"
+    """What locates a description in a frame. auto is a trained model if there is one, else the detector."""
+    segmenter_model: str | None = None
+    """Other weights for seg_zero or vision_reasoner."""
+    tracker: str = "facebook/sam2.1-hiera-tiny"
+    """A SAM2 model."""
+    check_colours: bool = True
+    """Drop a tracked mask that has almost none of its target's colours."""
+    online: bool = False
+    """Give each frame's mask from the frames up to it."""
+    every: int = Field(4, ge=1)
+    """Online, frames from one judgement to the next."""
+    dataset: str | None = None
+    """In place of one video: mevis, ref_davis, ref_youtube_vos, revos, reason_vos, or the demo's world."""
+    root: AbsolutePath | None = None
+    """The folder of `segment.dataset`."""
+    split: str | None = None
+    """The split of `segment.dataset`; by default, the one that papers report."""
+
+
+class Study(Settings):
+    grid: dict[str, Any] = {}
+    """Settings, each with a list of values. Every combination is a cell."""
+    cells: dict[str, dict[str, Any]] = {}
+    """Named cells, each with the settings that it changes. They are crossed with the grid."""
+    seeds: list[int] = Field([0, 1, 2], min_length=1)
+    """Each cell runs once with each."""
+    stages: list[Literal["base", "sft", "grpo"]] = Field(["grpo"], min_length=1)
+    """The stages that get a row in the table. Later ones are not trained."""
+    groups: list[str] = []
+    """Categories or tags that get rows of their own."""
+    store: AbsolutePath | None = None
+    """Where stages are kept, for several studies to share; by default, `stages` in output_dir."""
+
+
+class Recipe(Rules, Runtime):
+    model: str | None = None
+    """Qwen2.5-VL or SmolVLM2, by name or folder; to ask or evaluate, also an export, a run or `teacher`."""
+    samples: AbsolutePath | None = None
+    """The samples file: JSON Lines, or a CSV table."""
+    eval_samples: AbsolutePath | None = None
+    """Held-out samples; by default, a share of the videos in `samples`."""
+    reader: str | None = None
+    """A reader of your own for `samples` and `eval_samples`, as module:name."""
+    holdout: float = Field(0.1, gt=0, lt=1)
+    """Fraction of videos held out when `eval_samples` is not set."""
+    ids: AbsolutePath | None = None
+    """A file of ids, one a line: only those samples are prepared, evaluated or scored."""
+    fps: float | None = Field(None, gt=0)
+    """The rate of a folder of frames that is named in a command; by default 1, and 24 to segment."""
+    output_dir: AbsolutePath | None = None
+    """The folder to write."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Seeds the data, the search, the training and the sampling."""
+    alpha: float = Field(0.5, ge=0)
+    """Weight of the evidence reward."""
+    wandb_pictures: bool = False
+    """Also send wandb a table of rollouts, with your questions and frames. Otherwise it gets only figures."""
+    world: World | None = None
+    """Draw synthetic videos in place of `samples`."""
+    teacher: Teacher = Teacher()
+    search: Search = Search()
+    detector: Detection = Detection()
+    lora: Lora = Lora()
+    sft: Sft = Sft()
+    grpo: Grpo = Grpo()
+    eval: Evaluation = Evaluation()
+    segment: Segment = Segment()
+    study: Study = Study()
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(**self.model_dump(include=set(Rules.model_fields)))
+
+    @property
+    def grpo_alpha(self) -> float:
+        return self.alpha if self.grpo.alpha is None else self.grpo.alpha
+
+    @property
+    def journal_dir(self) -> Path | None:
+        return self.teacher.journal_dir or (self.output_dir and self.output_dir / "replies")
+
+    def optional_model(self) -> str | None:
+        """With no `model`, a teacher that was named stands in for it."""
+        is_named = self.teacher.base_url or "model" in self.teacher.model_fields_set
+        return self.model or (TEACHER if is_named and self.teacher.kind == "endpoint" else None)
+
+    def require_model(self) -> str:
+        if not (model := self.optional_model()):
+            raise UserError("no model: give --model, or a recipe such as --config smolvlm2")
+        return model
+
+    def require_output_dir(self) -> Path:
+        if not self.output_dir:
+            raise UserError("no folder to write to: give --output_dir")
+        return self.output_dir

@@ -1,0 +1,131 @@
+"""What differs between kinds of task: the prompt, how an answer is read and marked, and the vote."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from statistics import fmean
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from cog.episode import grammar
+from cog.episode.actions import Sighting
+from cog.episode.answers import NO_TARGET, parse_choice, parse_targets
+from cog.episode.evidence import best_matching, locate, overlaps
+from cog.episode.samples import LETTERS, MATCH_IOU, Kind, Sample, Task
+from cog.episode.wording import canonical, normalise
+
+if TYPE_CHECKING:
+    from cog.episode.trajectory import Trajectory
+
+
+class TaskKind(ABC):
+    has_direct_form: ClassVar[bool]
+    """Whether it can be answered without a glimpse."""
+
+    @abstractmethod
+    def prompt(self, task: Task) -> list[str]:
+        """The lines that follow the frames."""
+
+    @abstractmethod
+    def objection(self, answer: str, state: Trajectory) -> str | None:
+        """Why a text is no answer, if it is none."""
+
+    @abstractmethod
+    def is_right(self, sample: Sample, end: Trajectory) -> bool: ...
+
+    @abstractmethod
+    def majority(self, voters: list[Trajectory]) -> list[Trajectory]:
+        """The trajectories that agree on the winning answer."""
+
+    def targets(self, end: Trajectory) -> list[Sighting]:
+        return []
+
+
+class Question(TaskKind):
+    """Answered by a choice, or in a few words."""
+
+    has_direct_form = True
+
+    def prompt(self, task: Task) -> list[str]:
+        return [task.question, *(f"{letter}. {text}" for letter, text in zip(LETTERS, task.choices, strict=False))]
+
+    def objection(self, answer: str, state: Trajectory) -> str | None:
+        if state.task.choices and parse_choice(answer, state.task.choices) is None:
+            return grammar.NO_CHOICE
+        return None if answer.strip() else "empty answer"
+
+    def is_right(self, sample: Sample, end: Trajectory) -> bool:
+        return answer_key(sample.task, end.answer or "") == answer_key(sample.task, sample.answer)
+
+    def majority(self, voters: list[Trajectory]) -> list[Trajectory]:
+        camps: dict[str, list[Trajectory]] = {}
+        for voter in voters:
+            camps.setdefault(answer_key(voter.task, voter.answer or ""), []).append(voter)
+        return max(camps.values(), key=_strength)
+
+
+class Find(TaskKind):
+    """Answered by the numbers of the glimpsed objects that fit a description."""
+
+    has_direct_form = False
+
+    def prompt(self, task: Task) -> list[str]:
+        return [f'Find, by object number or "{NO_TARGET}": {task.question}']
+
+    def objection(self, answer: str, state: Trajectory) -> str | None:
+        return "answer names no glimpsed object" if parse_targets(answer, len(state.sightings)) is None else None
+
+    def is_right(self, sample: Sample, end: Trajectory) -> bool:
+        evidence = locate(sample.evidence, end.overview)
+        named = overlaps(end.targets, evidence) >= MATCH_IOU
+        return sample.is_labelled and best_matching(named) == len(end.targets) == len(evidence)
+
+    def majority(self, voters: list[Trajectory]) -> list[Trajectory]:
+        """Object numbers mean nothing outside their own trajectory, so those whose boxes overlap vote together."""
+        finders = [(voter, targets) for voter in voters if (targets := voter.targets)]
+        nothing = [voter for voter in voters if not voter.targets]
+        if not finders:
+            return nothing
+
+        def camp(targets: list[Sighting], agree: Callable[[Sighting, Sighting], bool]) -> list[Trajectory]:
+            return [voter for voter, others in finders if _pair_off(targets, others, agree)]
+
+        found = max((camp(targets, _overlap) for _, targets in finders), key=_strength)
+        likeliest = max(found, key=lambda voter: voter.mean_logprob)
+        # An object that moves splits its finders by frame, and they must not lose to "none" for that.
+        allies = camp(likeliest.targets, lambda one, other: one.frame != other.frame or _overlap(one, other))
+        return nothing if nothing and _strength(nothing) > _strength(allies) else found
+
+    def targets(self, end: Trajectory) -> list[Sighting]:
+        sightings = end.sightings
+        return [sightings[number] for number in parse_targets(end.answer or "", len(sightings)) or []]
+
+
+KINDS: dict[Kind, TaskKind] = {"question": Question(), "find": Find()}
+
+
+def kind_of(task: Task) -> TaskKind:
+    return KINDS[task.kind]
+
+
+def answer_key(task: Task, answer: str) -> str:
+    """Equal for answers that count as one. Choices such as "3" and "3.0" stay apart, as free answers would not."""
+    return normalise(answer) if task.choices else canonical(answer)
+
+
+def _overlap(one: Sighting, other: Sighting) -> bool:
+    """In another frame, another object may stand in the same place, so there the names must agree too."""
+    is_comparable = one.frame == other.frame or normalise(one.label) == normalise(other.label)
+    return is_comparable and one.box.iou(other.box) >= MATCH_IOU
+
+
+def _pair_off(ours: list[Sighting], theirs: list[Sighting], agree: Callable[[Sighting, Sighting], bool]) -> bool:
+    if len(ours) != len(theirs):
+        return False
+    return best_matching(np.array([[agree(one, other) for other in theirs] for one in ours])) == len(ours)
+
+
+def _strength(camp: list[Trajectory]) -> tuple[int, float]:
+    return len(camp), fmean(voter.mean_logprob for voter in camp)

@@ -1,0 +1,1 @@
+"""From tasks to predictions. It receives no Sample, so no label can leak."""

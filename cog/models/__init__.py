@@ -1,0 +1,1 @@
+"""Whatever has weights or stands behind an endpoint."""

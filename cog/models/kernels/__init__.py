@@ -1,0 +1,1 @@
+"""Attention and matrix products, for a CPU and for a GPU."""

@@ -1,0 +1,120 @@
+"""Episodes as token ids. The sampler and the trainers both build their input here, so they cannot disagree."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from cog.episode import conversation, grammar
+from cog.episode.actions import Action, Malformed, Turn
+from cog.episode.conversation import Message
+from cog.episode.trajectory import Trajectory
+from cog.errors import UserError
+from cog.models.backbones import Backbone
+from cog.video.boxes import Box, Size
+from cog.video.pictures import Picture
+
+Item = int | Picture
+"""A token id, or a picture that stands for all of its tokens."""
+
+_CROP_ALLOWANCE = 48
+"""Tokens beyond a crop's usual count: its caption, the template, and rounding of its shape."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    items: tuple[Item, ...]
+    trained: bool = False
+
+
+Transcript = list[Segment]
+
+
+class Renderer:
+    def __init__(self, backbone: Backbone, max_tokens: int | None) -> None:
+        context = backbone.decoder.config.max_position_embeddings
+        if max_tokens and max_tokens > context:
+            raise UserError(f"max_tokens is {max_tokens}, and the model's context is {context}")
+        self.backbone, self.max_tokens = backbone, max_tokens or context
+        self.tokenizer = backbone.processor.tokenizer
+        self.special_ids: dict[str, int] = {
+            token.content: token_id for token_id, token in self.tokenizer.added_tokens_decoder.items() if token.special
+        }
+        self.end_of_turn = self.special_ids[backbone.end_of_turn]
+
+    def grid(self, trajectory: Trajectory) -> Size:
+        return self.backbone.box_grid(trajectory.picture(0))
+
+    def observation_tokens(self, trajectory: Trajectory) -> tuple[Item, ...]:
+        """What the model reads before its next turn: the prompt at first, then the reply to its last glimpse."""
+        if trajectory.turns:
+            return self._user_turn(self.backbone.to_user, conversation.observation(trajectory))
+        return self.opening_turn(trajectory, conversation.prompt(trajectory, self.grid(trajectory)))
+
+    def opening_turn(self, start: Trajectory, message: Message) -> tuple[Item, ...]:
+        items, rules = self._user_turn(self.backbone.opening, message), start.rules
+        visual = sum(self.backbone.token_count(item) for item in items if isinstance(item, Picture))
+        text = sum(isinstance(item, int) for item in items)
+        crop = self.backbone.token_count(start.picture(0, Box(0, 0, 1, 1)))
+        glimpse = rules.max_turn_tokens + rules.max_boxes * (crop + _CROP_ALLOWANCE)
+        self.check_length(start, visual, visual + text + rules.max_glimpses * glimpse + rules.max_turn_tokens)
+        return items
+
+    def check_length(self, start: Trajectory, visual: int, needed: int) -> None:
+        """Refuse a sample whose longest episode would not fit. Nothing is ever truncated."""
+        if needed > self.max_tokens:
+            levers = "num_frames, frame_size, crop_size or max_glimpses" if start.rules.max_glimpses else "num_frames"
+            raise UserError(
+                f"sample {start.task.id} needs {visual} visual tokens for its frames and up to {needed} tokens in all, "
+                f"but the limit is {self.max_tokens}: lower {levers}"
+            )
+
+    def read(self, trajectory: Trajectory, tokens: list[int]) -> Action:
+        text = self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip()
+        if tokens[-1] != self.end_of_turn:
+            return Malformed("turn too long", text)
+        return conversation.read_reply(trajectory, text, self.grid(trajectory))
+
+    def replay(self, start: Trajectory, actions: Iterable[Action]) -> Trajectory:
+        """Take a teacher's actions as this model would write them: boxes on its grid, and crops cut to match."""
+        trajectory = start
+        for action in actions:
+            text = self.backbone.text_lead + grammar.render(action, self.grid(start))
+            tokens = [*self._tokenize(text), self.end_of_turn]
+            if len(tokens) > start.rules.max_turn_tokens:
+                raise UserError(
+                    f"sample {start.task.id}: a turn of the teacher's has {len(tokens)} tokens, "
+                    f"and max_turn_tokens is {start.rules.max_turn_tokens}"
+                )
+            trajectory = trajectory.step(Turn(self.read(trajectory, tokens), tuple(tokens)))
+        return trajectory
+
+    def transcript(self, trajectory: Trajectory) -> Transcript:
+        segments = []
+        for taken, turn in enumerate(trajectory.turns):
+            segments += [Segment(self.observation_tokens(trajectory.after(taken))), Segment(turn.tokens, trained=True)]
+        return segments
+
+    def _user_turn(self, opening: str, message: Message) -> tuple[Item, ...]:
+        parts: list[str | Item] = [*self._markup(opening), self.backbone.text_lead]
+        for part in message:
+            if isinstance(part, str):
+                parts.append(part)
+            else:
+                parts += [*self._markup(self.backbone.picture_opening), part]
+                parts += self._markup(self.backbone.picture_closing)
+        parts += self._markup(self.backbone.to_assistant)
+        items: list[Item] = []
+        for is_text, group in groupby(parts, key=lambda part: isinstance(part, str)):
+            run = list(group)
+            if is_text:
+                items += self._tokenize("".join(map(str, run)))
+            items += [part for part in run if not isinstance(part, str)]
+        return tuple(items)
+
+    def _markup(self, template: str) -> Iterator[str | int]:
+        """Special tokens come only from the template. In a question or a thought, their names stay text."""
+        return (self.special_ids.get(part, part) for part in re.split(r"(<[^<>]+>)", template) if part)
+
+    def _tokenize(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)

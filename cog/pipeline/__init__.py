@@ -1,1 +1,0 @@
-"""Recipes, run folders and their stages: what the commands and the Python interface call."""

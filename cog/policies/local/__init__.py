@@ -1,1 +1,0 @@
-"""A local vision-language model that computes each token of a tree of episodes once."""

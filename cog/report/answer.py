@@ -1,0 +1,28 @@
+"""One answer as a picture or a page."""
+
+from pathlib import Path
+
+from cog.episode.description import describe
+from cog.episode.samples import Sample
+from cog.episode.trajectory import Trajectory
+from cog.errors import UserError
+from cog.report.filmstrip import save_filmstrip
+from cog.report.page import Page
+from cog.system.ownership import check_ours, owning
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".html")
+
+
+def save_answer(end: Trajectory, path: Path) -> None:
+    with owning(path):
+        if path.suffix.lower() != ".html":
+            return save_filmstrip(end, path)
+        page = Page(end.task.video.name, end.rules)
+        page.add_row("Answer", Sample(end.task, ""), {"answer": describe(end)})
+        page.save(path)
+
+
+def check_picture_path(path: Path) -> None:
+    if path.suffix.lower() not in PICTURE_SUFFIXES:
+        raise UserError(f"{path} must end in one of {', '.join(PICTURE_SUFFIXES)}")
+    check_ours(path)

@@ -1,0 +1,48 @@
+"""What a search would cost, worked out without a call or a key."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+from cog.config.settings import Recipe, Search
+from cog.episode import conversation
+from cog.episode.evidence import check_evidence, unreachable
+from cog.episode.samples import Sample
+from cog.episode.trajectory import Trajectory
+from cog.models.endpoint.tokens import estimate_tokens
+from cog.policies.endpoint import INSTRUCTIONS, MARKS
+from cog.search.stage import Trees
+from cog.video.boxes import THOUSANDTHS, Box
+
+REPLY_TOKENS = 60
+"""A thought and an action. A reasoning model also bills what it does not show."""
+
+
+def estimate_search(recipe: Recipe, samples: Sequence[Sample], trees: Trees) -> dict[str, Any]:
+    """`calls` is a hard bound. Tokens are for that many calls, halfway down a path with one box a glimpse."""
+    calls, totals = most_calls(recipe.search, recipe.max_glimpses), Counter[str]()
+    for sample in tqdm(samples, "estimating", unit="sample", delay=2):
+        if trees.read(sample):
+            continue
+        start = Trajectory.start(sample.task, recipe.rules)
+        check_evidence(sample, start.overview.video)
+        totals.update(unseen_evidence=int(unreachable(sample, start.overview) > 0))
+        opening = estimate_tokens([INSTRUCTIONS, MARKS, *conversation.prompt(start, THOUSANDTHS)])
+        glimpse = REPLY_TOKENS + estimate_tokens([start.picture(0, Box(0, 0, 1, 1))])
+        prompt = opening + glimpse * recipe.max_glimpses // 2
+        totals.update(to_search=1, calls=calls, prompt_tokens=calls * prompt, cacheable_tokens=(calls - 1) * opening)
+    names = ("to_search", "unseen_evidence", "calls", "prompt_tokens", "cacheable_tokens")
+    result = {"teacher": recipe.teacher.model, "samples": len(samples)} | {name: totals[name] for name in names}
+    return result | {"completion_tokens": totals["calls"] * REPLY_TOKENS, "calls_per_sample": calls}
+
+
+def most_calls(search: Search, max_glimpses: int) -> int:
+    turns = max_glimpses + 1
+    most = {
+        "mcts": 2 * search.candidates * turns * search.rollouts,
+        "sampling": turns * search.rollouts,
+        "greedy": 2 * search.candidates * turns,
+    }
+    return min(most.get(search.strategy, search.rollouts), search.max_calls)

@@ -1,0 +1,121 @@
+"""The search stage: one stored tree per training sample."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from functools import cache, partial
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from tqdm import tqdm
+
+from cog.config.model_folder import identify
+from cog.config.plugins import digest_plugin
+from cog.config.settings import Recipe
+from cog.episode.actions import Action, load_action
+from cog.episode.samples import Sample
+from cog.errors import BudgetSpent, SampleError, UserError
+from cog.search.harvest import search_sample
+from cog.search.summary import TOKENS, Summary
+from cog.search.teachers import TeacherSession, open_teacher
+from cog.system.concurrency import prefetch
+from cog.system.files import digest, digest_each, file_for, read_record, write_record
+from cog.system.journal import Record
+
+LEAD = 16
+"""Questions begun per thread, so that one slow question does not leave the others idle."""
+
+
+class Trees:
+    """A search's folder. A tree counts only if it is of the sample's present labels, and of the present teacher."""
+
+    def __init__(self, folder: Path, recipe: Recipe) -> None:
+        self.folder, teacher = folder, recipe.teacher
+        self._content = [identify(teacher.model)] if teacher.kind == "local" else []
+        if teacher.plugin:
+            self._content.append(digest_plugin("teacher.plugin", teacher.plugin))
+        if recipe.search.detect:
+            self._content.append(identify(recipe.detector.model))
+
+    def read(self, sample: Sample) -> Record | None:
+        with suppress(UserError):  # one that is gone or damaged is searched again
+            if (record := read_record(tree_path(self.folder, sample))).get("key") == self._key(sample):
+                return record | {"id": sample.task.id}
+        return None
+
+    def write(self, sample: Sample, record: Record) -> None:
+        write_record(tree_path(self.folder, sample), record | {"key": self._key(sample)})
+
+    def _key(self, sample: Sample) -> str:
+        return digest([sample.key, self._content])
+
+
+def run_search(recipe: Recipe, samples: Sequence[Sample], trees: Trees) -> dict[str, Any]:
+    """A sample that a fault or the budget leaves without a tree is `unfinished`, and the next run takes it up."""
+    threads = recipe.teacher.concurrency if recipe.teacher.kind == "endpoint" else 1
+    summary = Summary(len(samples))
+    with ExitStack() as stack, tqdm(desc="search", total=len(samples), unit="sample", delay=0.5) as bar:
+        # A finished search needs no teacher, and so no key.
+        opened, opening = cache(lambda: stack.enter_context(open_teacher(recipe))), Lock()
+
+        def session_for(sample: Sample) -> TeacherSession:
+            with opening:
+                make = opened()
+            return make(sample)
+
+        work = partial(_search, session_for=session_for, recipe=recipe, trees=trees, spent=[])
+        for record in prefetch(work, samples, threads, LEAD * threads):
+            summary.add(record)
+            bar.set_postfix(solved=summary.counts["solved"], calls=summary.counts["calls"], refresh=False)
+            bar.update()
+    return summary.result(recipe.search.accept_unfinished)
+
+
+def harvested_paths(folder: Path, sample: Sample) -> list[list[Action]]:
+    path = tree_path(folder, sample)
+    return [list(map(load_action, kept["actions"])) for kept in read_record(path)["paths"]] if path.exists() else []
+
+
+def harvest_digest(folder: Path, samples: Iterable[Sample]) -> str:
+    solved = ((sample, paths) for sample in samples if (paths := harvested_paths(folder, sample)))
+    return digest_each((sample.task.key, [list(map(vars, path)) for path in paths]) for sample, paths in solved)
+
+
+def tree_path(folder: Path, sample: Sample) -> Path:
+    return file_for(folder / "trees", sample.task.key, ".json")
+
+
+def _search(
+    sample: Sample,
+    session_for: Callable[[Sample], TeacherSession],
+    recipe: Recipe,
+    trees: Trees,
+    spent: list[BudgetSpent],
+) -> Record:
+    """Once the budget is `spent`, no further video is even opened."""
+    if record := trees.read(sample):
+        return record
+    if spent:
+        return {"id": sample.task.id, "error": spent[0], "calls": 0, "tokens": {}}
+    session = None
+    try:
+        session = session_for(sample)
+        harvest = search_sample(sample, session.teacher, recipe, session.objects)
+    except (SampleError, BudgetSpent) as error:
+        spent += [error] if isinstance(error, BudgetSpent) else []
+        usage = session.usage if session else Counter()
+        return {"id": sample.task.id, "error": error, "calls": usage["calls"], "tokens": {k: usage[k] for k in TOKENS}}
+    record = {
+        "id": sample.task.id,
+        "teacher": recipe.teacher.plugin or recipe.teacher.model,
+        "strategy": recipe.search.strategy,
+        "tokens": {name: session.usage[name] for name in TOKENS},
+        **harvest.to_dict(),
+    }
+    trees.write(sample, record)
+    return record
+
+
+def format1_tree_path(search: Path, sample: Sample) -> Path:
+    return file_for(search / "trees", sample.task.id, ".json")

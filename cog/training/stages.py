@@ -1,0 +1,133 @@
+"""The SFT and GRPO stages."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain, groupby
+from numbers import Real
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from tqdm import tqdm
+
+from cog.config.model_folder import Training, read_training
+from cog.config.plugins import load_plugin
+from cog.config.settings import Recipe
+from cog.episode.actions import Action
+from cog.episode.rewards import Reward, reward
+from cog.episode.samples import Sample
+from cog.episode.trajectory import Trajectory
+from cog.errors import SampleError, UserError
+from cog.models.tree.engine import TreeEngine
+from cog.models.weights import add_adapter, load_model
+from cog.search.stage import harvested_paths
+from cog.system import ranks
+from cog.training.arguments import reports_to_wandb, trainer_config
+from cog.training.dashboard import open_dashboard
+from cog.training.grpo import GlimpseGRPOTrainer
+from cog.training.hard_samples import select_hard, steps_to_draw
+from cog.training.loop import train
+from cog.training.replay import Replayer
+from cog.training.sft import GlimpseSFTTrainer
+from cog.training.unreadable import leave_out
+from cog.video.pictures import Picture
+
+log = logging.getLogger(__name__)
+
+Example = list[Trajectory]
+"""The paths that are taught for one question."""
+
+
+def run_sft(recipe: Recipe, base: str, samples: Sequence[Sample], search: Path, folder: Path) -> dict[str, Any]:
+    config = trainer_config("sft", recipe, folder)
+    solved = [(sample, paths) for sample in samples if (paths := harvested_paths(search, sample))]
+    if not solved:
+        raise UserError(f"the search found no path to learn from (a guess is not taught): see {search / 'result.json'}")
+    model = load_model(base, recipe)
+    examples, result = _examples(model, solved, recipe)
+    glimpses = fmean(len(path.glimpses) for paths in examples for path in paths)
+    if recipe.max_glimpses and not glimpses:
+        log.warning("no harvested path has a glimpse, so the model is taught to answer without looking closer")
+    add_adapter(model, recipe.lora, recipe.seed)
+    trainer = GlimpseSFTTrainer(model, examples, config, recipe.sft.stop_at)
+    result |= _train(Training("sft", recipe.rules, glimpses), trainer, recipe, folder)
+    return {"samples": len(examples), "glimpses": glimpses, **result}
+
+
+def run_grpo(recipe: Recipe, sft_adapter: Path, samples: Sequence[Sample], folder: Path) -> dict[str, Any]:
+    config = trainer_config("grpo", recipe, folder)
+    model = load_model(str(sft_adapter), recipe, trainable=True)
+    reward_of = grpo_reward(recipe)
+    hard, tried = select_hard(model, samples, recipe, config, reward_of)
+    result = {"hard": len(hard), "share_used": 100 * len(hard) / len(samples), "tried": tried, "steps": 0}
+    if not hard:
+        return result
+    if config.max_steps > 0 and recipe.grpo.trainer.get("max_steps") is None:
+        config.max_steps = max(config.max_steps, steps_to_draw(len(hard), config))
+    trainer = GlimpseGRPOTrainer(model, hard, recipe.rules, reward_of, config)
+    taught = read_training(sft_adapter)
+    return result | _train(Training("grpo", recipe.rules, taught.glimpses if taught else None), trainer, recipe, folder)
+
+
+def grpo_reward(recipe: Recipe) -> Callable[[Sample, Trajectory], Reward]:
+    usual = partial(reward, alpha=recipe.grpo_alpha)
+    if not recipe.grpo.reward:
+        return usual
+    own = load_plugin("grpo.reward", recipe.grpo.reward)
+
+    def own_reward(sample: Sample, end: Trajectory) -> Reward:
+        parts = usual(sample, end)
+        total = own(sample, end, parts)
+        if not isinstance(total, Real) or not math.isfinite(total):
+            raise UserError(
+                f"{recipe.grpo.reward} gave {total!r:.60} for sample {sample.task.id}, and not a finite number"
+            )
+        return replace(parts, total=float(total))
+
+    return own_reward
+
+
+def _train(training: Training, trainer: Any, recipe: Recipe, folder: Path) -> dict[str, Any]:
+    given = getattr(recipe, training.stage).trainer
+    resolved = recipe.model_dump(mode="json") | {"trainer": trainer.args.to_dict()}
+    enabled, name = reports_to_wandb(given), given.get("run_name")
+    with open_dashboard(folder, enabled, resolved, name, recipe.wandb_pictures) as dashboard:
+        return train(trainer, training, dashboard)
+
+
+def _examples(
+    model: TreeEngine, solved: list[tuple[Sample, list[list[Action]]]], recipe: Recipe
+) -> tuple[list[Example], dict[str, Any]]:
+    """What can be taught, and counts of what cannot."""
+    replay, replayed, failed = Replayer(model.renderer), [], 0
+    for sample, paths in solved:
+        try:
+            start = Trajectory.start(sample.task, recipe.rules)
+            if taught := [end for actions in paths if (end := replay(start, actions))]:
+                replayed.append(taught)
+        except SampleError as error:
+            leave_out(error, recipe)
+            failed += 1
+    counts = replay.report()
+    unreadable = set().union(*ranks.together(lambda: _encode_ahead(model, ranks.share(replayed), recipe)))
+    examples = [paths for paths in replayed if paths[0].task.video not in unreadable]
+    if not examples:
+        raise UserError(f"no harvested path can be taught to this model: {replay.faults or 'no video can be decoded'}")
+    return examples, counts | {"failed": failed + len(replayed) - len(examples)}
+
+
+def _encode_ahead(model: TreeEngine, examples: Sequence[Example], recipe: Recipe) -> set[Path]:
+    """Fill the feature cache video by video, and return those that cannot be decoded, before step 1 meets them."""
+    unreadable = set()
+    by_video = [list(group) for _, group in groupby(chain(*examples), lambda path: path.task.video)]
+    for group in tqdm(by_video, "encoding", unit="video"):
+        items = (item for path in group for segment in model.renderer.transcript(path) for item in segment.items)
+        try:
+            model.features(item for item in items if isinstance(item, Picture))
+        except SampleError as error:
+            leave_out(error, recipe)
+            unreadable.add(group[0].task.video)
+    return unreadable
