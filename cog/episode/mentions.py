@@ -80,9 +80,7 @@ class _Reader:
             length, word = self._letter(at, passed, expects_letter) or self._phrase(at, passed)
             if word:
                 words.append(word._replace(text=token.key or token.text))
-                has_named = word.cue is Cue.CHOICE or (
-                    has_named and word.cue is not Cue.STOP
-                )
+                has_named = word.cue is Cue.CHOICE or (has_named and word.cue is not Cue.STOP)
             passed += length
             at = self.places[passed - 1] + 1 if length else at + 1
         return words
