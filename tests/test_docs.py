@@ -14,7 +14,7 @@ from cog.cli import main
 from cog.config import recipes
 from cog.datasets.samples_file import read_samples, write_samples
 from cog.runs import recipe_file
-from cog.system.files import write_json
+from cog.system.files import write_json, write_json_lines
 from cog.thinkvideo.core import ThinkVideo
 from cog.thinkvideo.parts import Instance, Region, Selection
 from cog.video.boxes import Box
@@ -113,12 +113,29 @@ def write_nextgqa(folder):
     write_json(folder / "gsub_test.json", {1: {"location": {0: [[0, 0.1]]}}})
 
 
+def write_benchmarks(data):
+    """One question of each of the paper's benchmarks."""
+    options = {"A": "v", "B": "w"}
+    write_nextgqa(data / "NExT-QA")
+    (data / "NExT-QA/test.csv").rename(data / "NExT-QA/val.csv")
+    holmes = {"video ID": "1", "Question ID": 1, "Question Type": "SR", "Question": "?", "Options": options}
+    write_json(data / "Video-Holmes/Benchmark/test_Video-Holmes.json", [holmes | {"Answer": "B"}])
+    cg = {"qid": 1, "video_uid": "1", "question": "?", "choices": ["v", "w"], "right_answer": "B"}
+    write_json(data / "CG-Bench/cgbench_mini.json", [cg | {"clue_intervals": [[0, 0.1]]}])
+    mcq = {"qa1": {"question": "?", "options": options, "answer": "B", "reasoning_type": "Event"}}
+    write_json_lines(data / "VRBench/VRBench_eval.jsonl", [{"video_id": "1", "video_path": "videos/1.mp4", "mcq": mcq}])
+    for folder in ("Video-Holmes/Benchmark/videos", "CG-Bench/cg_videos_720p", "VRBench/videos"):
+        (data / folder).mkdir()
+        write_video(data / folder / "1.mp4", patchy_frames(3))
+
+
 def test_the_commands_of_all_other_pages_run(short_recipe, small_sam2, server, tmp_path, monkeypatch):
     """On miniature data, with each recipe shrunk. A launch is one process here, and several in test_ranks.py."""
     monkeypatch.chdir(tmp_path)
     write_mevis(Path("data/Sa2VA-Training/mevis/train"), Path("truth"))
     write_mevis(Path("data/MeViS/valid_u"), Path("masks"))
     write_nextgqa(Path("data/NExT-GQA"))
+    write_benchmarks(Path("data"))
     write_video("clip.mp4", patchy_frames(3))
     write_samples(Path("samples.jsonl"), read_samples(short_recipe.parent / "train.jsonl"))
     server.reply = lambda *_: completion("Answer: B")

@@ -18,7 +18,8 @@ from mock_teacher import completion, serve
 from cog.config.keys import differences, flatten, key, nest
 from cog.config.plugins import digest_plugin
 from cog.config.settings import Recipe
-from cog.runs.split import Split, choose_held_out
+from cog.datasets.holdout import choose_held_out
+from cog.runs.split import Split
 
 
 def teach(request, _):

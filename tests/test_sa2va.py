@@ -18,7 +18,6 @@ from cog.config.settings import Detection, Recipe
 from cog.datasets.questions import DIRECTIONS, QUARTERS, drafts_by_rule
 from cog.datasets.samples_file import read_samples, write_samples
 from cog.datasets.vos.sa2va import read_sa2va
-from cog.episode.rewards import views
 from cog.episode.samples import Sample, Task, Track
 from cog.errors import UserError
 from cog.models.detector import TransformersDetector, phrases_for
@@ -200,7 +199,7 @@ def test_questions_by_rule_are_true_show_their_evidence_and_need_the_video(mix, 
             truth = quarters.get(sample.category) or DIRECTIONS[np.argmax(shifts)]
         assert sample.answer == truth and sample.written_by == "rule"
         assert sample.category == "motion" or "later" not in f"{sample.task.question} {sample.task.choices}"
-    shown = [all(views(sample.evidence, np.linspace(0, end, 16))) for sample in questions]
+    shown = [all(any(map(track.box_at, np.linspace(0, end, 16))) for track in sample.evidence) for sample in questions]
     assert np.mean(shown) > 0.9 and all(result["dropped"].values())
 
     for rule in ("entry", "exit", "motion"):

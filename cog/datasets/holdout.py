@@ -1,4 +1,4 @@
-"""Which videos are held out."""
+"""Which videos are held out. Each video's own hash is its place in the draw, so others may come and go."""
 
 from collections.abc import Iterable
 
@@ -6,10 +6,25 @@ from cog.system.files import digest
 
 
 def held_out(videos: Iterable[str], share: float, seed: int = 0) -> set[str]:
-    """Each video's own hash decides, so others may come and go. Of two or more, some fall on each side."""
-    draws = {video: int(digest([seed, video])[:12], 16) / 16**12 for video in videos}
-    if len(draws) < 2:
-        return set()
-    held = {video for video, draw in draws.items() if draw < share}
-    ranked = sorted(draws, key=draws.__getitem__)
-    return (held | {ranked[0]}) - {ranked[-1]}
+    """About a share, for a split that nothing records: no video moves another. Some fall on each side."""
+    ranked = _ranked(videos, seed)
+    count = sum(_draw(video, seed) < share for video in ranked)
+    return set(ranked[: min(max(count, 1), len(ranked) - 1)])
+
+
+def choose_held_out(videos: Iterable[str], count: int, seed: int) -> set[str]:
+    """Exactly `count`, so one video more or fewer moves at most one other."""
+    return set(_ranked(videos, seed)[: max(count, 0)])
+
+
+def held_out_count(videos: int, share: float) -> int:
+    """At least one, and never all."""
+    return min(max(round(share * videos), 1), videos - 1)
+
+
+def _ranked(videos: Iterable[str], seed: int) -> list[str]:
+    return sorted(set(videos), key=lambda video: _draw(video, seed))
+
+
+def _draw(video: str, seed: int) -> float:
+    return int(digest([seed, video])[:12], 16) / 16**12

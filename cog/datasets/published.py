@@ -82,11 +82,6 @@ def read_ids(path: Path) -> list[str]:
     return ids
 
 
-def held_out_count(videos: int, share: float) -> int:
-    """At least one, and never all."""
-    return min(max(round(share * videos), 1), videos - 1)
-
-
 def only(items: Iterable[tuple[str, Any]], ids: Path | None) -> Iterator[Any]:
     """The items, given with their ids, that a file of ids lists. An id that matches nothing is a mistake."""
     wanted: Sequence[str] = read_ids(ids) if ids else ()

@@ -19,7 +19,7 @@ from cog.config.format1 import without_idle_fields
 from cog.config.keys import flatten, nest
 from cog.config.model_folder import ADAPTER_WEIGHTS, GLIMPSE_SETTINGS
 from cog.config.settings import TRAINED_STAGES, Recipe, Teacher
-from cog.datasets.published import held_out_count
+from cog.datasets.holdout import held_out_count
 from cog.episode.samples import Sample
 from cog.errors import UserError, validated
 from cog.evaluation.stage import METRICS, REPORT

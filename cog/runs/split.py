@@ -2,14 +2,15 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from cog.config.keys import key
 from cog.config.settings import Recipe
-from cog.datasets.published import held_out_count, only
+from cog.datasets.holdout import choose_held_out, held_out_count
+from cog.datasets.published import only
 from cog.datasets.samples_file import stream_samples, write_samples
 from cog.datasets.synthetic import draw_world
 from cog.episode.samples import Sample
@@ -17,7 +18,7 @@ from cog.errors import UserError, located, some_of
 from cog.runs.stage import Stage
 from cog.system import ranks
 from cog.system.disk_list import DiskList
-from cog.system.files import digest, link, read_record, write_record
+from cog.system.files import link, read_record, write_record
 from cog.system.ownership import RECORDS, owning
 from cog.video.decode import digest_video
 
@@ -101,11 +102,6 @@ class Split:
 
     def _is_held_out(self, sample: Sample) -> bool:
         return not self._sides["held_out"].isdisjoint((sample.task.video_digest, sample.task.key))
-
-
-def choose_held_out(videos: Collection[str], count: int, seed: int) -> set[str]:
-    """Each video's place in the draw is its own, so one more or one fewer moves at most one other."""
-    return set(sorted(videos, key=lambda video: digest([seed, video]))[: max(count, 0)])
 
 
 def sample_files(recipe: Recipe) -> tuple[Path | None, Path | None]:
