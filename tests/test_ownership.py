@@ -13,6 +13,7 @@ from cog.config.recipes import dump_recipe, load_recipe
 from cog.errors import UserError
 from cog.system.files import atomically, write_text
 from cog.system.ownership import check_ours, owning
+from cog.thinkvideo.outputs import check_folder
 
 
 @pytest.fixture
@@ -149,3 +150,14 @@ def test_a_disk_error_names_its_file_and_leaves_the_earlier_one(tmp_path):
     with pytest.raises(OSError, match=r"No space left.*metrics\.json"), atomically(path):
         raise OSError(errno.ENOSPC, "No space left on device")
     assert path.read_text() == "earlier"
+
+
+def test_a_segmentation_of_format_1_is_ours_unless_the_user_added_to_it(tmp_path):
+    for name in ("plain", "added"):
+        write_text(tmp_path / name / "segmentation.json", '{"format": 1, "finished": true}')
+        write_text(tmp_path / name / "rle.jsonl", '{"frame": "00000"}')
+        write_text(tmp_path / name / "masks/00000.png", "a mask")
+    write_text(tmp_path / "added/masks/mine.png", "a mask")
+    check_folder(tmp_path / "plain", None)
+    with pytest.raises(UserError, match="would be replaced"):
+        check_folder(tmp_path / "added", None)

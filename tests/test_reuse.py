@@ -278,3 +278,8 @@ def test_a_run_from_a_merged_export_keeps_its_starting_row_first(short_run, shor
         result["by_stage"]["base"]["evidence"]
         == yaml.safe_load((short_run / "metrics.json").read_text())["grpo"]["evidence"]
     )
+
+
+def test_a_run_that_trained_on_every_video_cannot_later_hold_some_out(table, server, glimpse, refusal):
+    glimpse("search", "--samples", table, "--eval_samples", table, *server.words, "--output_dir", "run")
+    assert "trained on every video" in refusal("eval", "--output_dir", "run", "--eval_samples", "null")

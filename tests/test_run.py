@@ -153,10 +153,13 @@ def test_an_adapter_that_does_not_match_its_base_is_refused(copy, refusal, fault
 
 
 def test_the_command_and_python_give_the_same_answer(run, glimpse):
-    sample = json.loads((run / "test.jsonl").read_text().splitlines()[0])
-    video, question, choices = run / sample["video"], sample["question"], sample["choices"]
+    model = cog.load(run / "export")
+    for sample in map(json.loads, (run / "test.jsonl").read_text().splitlines()):  # a tiny model botches some
+        video, question, choices = run / sample["video"], sample["question"], sample["choices"]
+        if (expected := model.ask(video, question, choices)).answer and expected.glimpses:
+            break
     result = glimpse("ask", video, question, "--choices", *choices, "--model", run / "export")
-    assert result == cog.load(run / "export").ask(video, question, choices).to_dict()
+    assert result == expected.to_dict()
     assert result["answer"] in choices and result["glimpses"][0]["seconds"] == result["glimpses"][0]["index"] / 2
     found = glimpse("ask", video, "the red disc", "--find", "--model", run)
     assert found["targets"] == cog.load(run).find(video, "the red disc").targets

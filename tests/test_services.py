@@ -9,6 +9,7 @@ from mock_teacher import _Handler, completion
 
 from cog.config.recipes import load_recipe, shipped_recipes
 from cog.config.settings import Teacher
+from cog.evaluation.sanity import doubts
 from cog.models.endpoint.client import _key_for
 
 
@@ -116,3 +117,13 @@ def test_no_shipped_recipe_names_a_teacher_whose_end_is_announced(path):
 
     retired = Path(chat_model.__file__).read_text().partition("Deprecated values")[2]
     assert '"gpt-4o"' in retired and f'"{load_recipe(path, {}).teacher.model}"' not in retired
+
+
+def test_a_model_that_ends_below_its_base_is_pointed_out():
+    def warnings(*accuracies):
+        return list(
+            doubts({name: {"accuracy": each} for name, each in zip(("base", "sft", "grpo"), accuracies, strict=True)})
+        )
+
+    assert warnings(90, 10, 40) == ["training made the model worse: grpo ends at 40.0, below its base at 90.0"]
+    assert warnings(40, 10, 40) == []

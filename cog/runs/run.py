@@ -18,12 +18,12 @@ from cog.runs.plan import grpo_inputs, plan, sft_inputs
 from cog.runs.recipe_file import check_recipe_file, holds_training, save_recipe
 from cog.runs.report import write_report
 from cog.runs.split import Samples, Split
-from cog.runs.stage import RESULT
+from cog.runs.stage import RESULT, move_aside
 from cog.search.stage import Trees, run_search
 from cog.search.teachers import check_teacher
 from cog.system import ranks
 from cog.system.disk_list import DiskList
-from cog.system.files import as_json, digest_files, link, read_record, remove
+from cog.system.files import as_json, digest_files, link, read_record
 from cog.system.ownership import RECORDS, check_ours, locked_for_all_ranks, owning, write_owned
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,8 @@ class Run:
         return estimate_search(self.recipe, self.split.trained, self.trees)
 
     def _check_all(self) -> None:
-        ranks.on_main(lambda: check_ours(*(self.folder / name for name in (METRICS, REPORT, "export"))))
+        ranks.on_main(lambda: check_ours(*(self.folder / name for name in (METRICS, REPORT))))
+        ranks.on_main(lambda: None if self._is_exported() else check_ours(self.folder / "export"))
         self._preflight("sft", "grpo")
 
     def search(self) -> dict[str, Any]:
@@ -240,15 +241,21 @@ class Run:
         with open_dashboard(self.folder / stage, reports_to_wandb(given), name=given.get("run_name")) as dashboard:
             dashboard.summarise({f"eval/{key}": value for key, value in _figures(result).items()})
 
+    def _is_exported(self) -> bool:
+        adapters, exported = list(self._adapters().values()), self.folder / "export" / ADAPTER_WEIGHTS
+        if not adapters or not exported.is_file():
+            return False
+        return digest_files([exported]) == digest_files(adapters[-1].glob(ADAPTER_WEIGHTS))
+
     def _export(self) -> Path:
-        adapter, output = list(self._adapters().values())[-1], self.folder / "export"
-        weights = [folder / ADAPTER_WEIGHTS for folder in (adapter, output)]
-        if not weights[1].exists() or digest_files(weights[:1]) != digest_files(weights[1:]):
+        output = self.folder / "export"
+        if not self._is_exported():
             from cog.training.export import export
 
             with owning(output):
-                remove(output)
-                export(adapter, output)
+                if output.is_dir() and any(output.iterdir()):
+                    move_aside(output, self.folder, "export")
+                export(list(self._adapters().values())[-1], output)
         return output
 
 

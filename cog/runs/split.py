@@ -51,8 +51,11 @@ class Split:
 
     @cached_property
     def held_out(self) -> Samples:
+        samples: Samples
         if not (path := self.eval_file or (None if self.training else self.train_file)):
-            return DiskList(_listed(filter(self._is_held_out, self._all), self.recipe.ids))
+            if not (samples := DiskList(_listed(filter(self._is_held_out, self._all), self.recipe.ids))):
+                raise UserError(f"{self.folder} was trained on every video of its samples: give --eval_samples FILE")
+            return samples
         is_users = path in (self.recipe.samples, self.recipe.eval_samples)
         samples = read_checked(path, self.recipe.reader if is_users else None, self.recipe.ids)
         trained = _videos(self.trained)
@@ -62,9 +65,8 @@ class Split:
 
     def save(self) -> None:
         """Keep each video on its side for good, and what a user's reader gave, so that a report need not run it."""
-        if self.training and self._sides["held_out"]:
-            write_record(self.folder / SPLIT_FILE, {side: sorted(names) for side, names in self._sides.items()})
         if self.training:
+            write_record(self.folder / SPLIT_FILE, {side: sorted(names) for side, names in self._sides.items()})
             self._save_snapshot("trained", self._all)
 
     def save_held_out(self) -> None:

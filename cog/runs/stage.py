@@ -108,11 +108,8 @@ class Stage:
             self.folder.unlink()
             return
         stored = read_record(self.folder / SETTINGS)
-        name, folder = Stage(self.folder, _settings_in(stored)).name(self.inputs) + suffix, self.folder.resolve()
-        places = (self.folder.parent / REPLACED / (f"{name}-{number}" if number else name) for number in count())
-        place = next(place for place in places if not place.exists())
-        place.parent.mkdir(exist_ok=True)
-        folder.replace(place)
+        name = Stage(self.folder, _settings_in(stored)).name(self.inputs) + suffix
+        place = move_aside(self.folder.resolve(), self.folder.parent, name)
         log.warning("%s is done again, since %s; the earlier work is kept in %s", self.folder, reason, place)
 
     def name(self, inputs: Mapping[str, str]) -> str:
@@ -139,6 +136,12 @@ class Stage:
     def _adapter_digest(self) -> str | None:
         path = self.folder / "adapter" / ADAPTER_WEIGHTS
         return digest_files([path]) if path.exists() else None
+
+
+def move_aside(folder: Path, run: Path, name: str) -> Path:
+    places = (run / REPLACED / (f"{name}-{number}" if number else name) for number in count())
+    (run / REPLACED).mkdir(exist_ok=True)
+    return folder.replace(next(place for place in places if not place.exists()))
 
 
 def made_by(folder: Path) -> str | None:

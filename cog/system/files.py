@@ -1,5 +1,6 @@
 """Reading users' text files, and writing ours so that a crash never leaves half of one."""
 
+import errno
 import json
 import os
 import shutil
@@ -20,6 +21,7 @@ FORMAT = 2
 MAX_LINE_CHARACTERS = 20_000_000
 MAX_FILE_BYTES = 16_000_000_000
 """For a file that is read whole. The mask files of segmentation sets are the largest."""
+_DISK_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS}
 
 
 @contextmanager
@@ -115,7 +117,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno and (error.filename is None or ".part" in str(error.filename)):
+        if (error.errno in _DISK_FAULTS and error.filename is None) or ".part" in str(error.filename):
             raise OSError(error.errno, error.strerror, str(path)) from error
         raise
 

@@ -8,7 +8,7 @@ from filelock import FileLock, Timeout
 
 from cog.errors import UserError
 from cog.system import ranks
-from cog.system.files import digest_files, read_record, write_record, write_text
+from cog.system.files import digest_files, read_record, write_record, write_text, writing
 
 RECORDS = ".glimpse"
 """A hidden folder beside our outputs."""
@@ -24,7 +24,8 @@ def locked(folder: Path, name: str = "lock") -> Iterator[None]:
     except Timeout:
         raise UserError(f"another command is writing to {folder}: wait for it, or use another folder") from None
     try:
-        yield
+        with writing(folder):
+            yield
     finally:
         lock.release()
 

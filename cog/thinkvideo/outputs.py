@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from cog.errors import UserError
-from cog.system.files import atomically, format_of, read_record, remove, write_record
+from cog.system.files import atomically, format_of, read_json_lines, read_record, remove, write_record
 from cog.system.ownership import adopt, check_ours, is_recorded, owning
 from cog.video.drawing import with_masks
 from cog.video.masks import encode_rle, write_label_map
@@ -33,10 +33,7 @@ def check_folder(folder: Path, video: Path | None) -> None:
         or any(video.resolve().is_relative_to((folder / name).resolve()) for name in (*_OUTPUTS, EARLIER))
     ):
         raise UserError(f"the output in {folder} would replace or join the video {video}: use another folder")
-    for path in _paths(folder):  # format 1 kept no record of its files
-        summary = (path if path.name == EARLIER else folder) / SUMMARY
-        if format_of(summary) == 1 and not is_recorded(path):
-            adopt(path)
+    _adopt_format1(folder)
     check_ours(*_paths(folder))
 
 
@@ -50,6 +47,22 @@ def writing(folder: Path, summary: dict[str, Any]) -> Iterator[Write]:
             yield write
         write_record(folder / SUMMARY, summary | {"finished": True})
         remove(folder / EARLIER)
+
+
+def _adopt_format1(folder: Path) -> None:
+    """Format 1 kept no record of its files, but its summary and its list of frames tell them."""
+
+    def its_files(root: Path) -> set[Path]:
+        if format_of(root / SUMMARY) != 1:
+            return set()
+        rows = read_json_lines(root / "rle.jsonl") if (root / "rle.jsonl").exists() else ()
+        masks = {root / name / f"{row['frame']}.png" for _, row in rows for name in ("masks", "union")}
+        return masks | {root / name for name in (SUMMARY, *_OUTPUTS)}
+
+    ours = its_files(folder) | its_files(folder / EARLIER)
+    for path in _paths(folder):
+        if ours and not is_recorded(path) and ours.issuperset(filter(Path.is_file, [path, *path.rglob("*")])):
+            adopt(path)
 
 
 def _paths(folder: Path) -> list[Path]:

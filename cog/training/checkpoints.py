@@ -85,6 +85,7 @@ def resume_point(trainer: Any, folder: Path) -> Path | None:
     """The last whole checkpoint, if there is one. The figures that it had not yet logged go back to the trainer."""
 
     def find() -> Path | None:
+        shutil.rmtree(folder / _UNFINISHED, ignore_errors=True)
         checkpoints = _checkpoints(folder)
         while checkpoints:
             last = checkpoints.pop()
