@@ -268,7 +268,7 @@ def test_request_fields_are_sent_and_logprobs_become_priors(server, search, glim
     [tree] = trees(tmp_path / "run").values()
     priors = {child["action"]["text"]: child["prior"] for child in tree["tree"]["children"]}
     assert server.requests[0]["logprobs"] is True and priors == pytest.approx(
-        {"C": (1 / 3 + 0.75) / 2, "A": (2 / 3 + 0.25) / 2}
+        {"C": (1 / 3 + 0.6) / 2, "A": (2 / 3 + 0.4) / 2}
     )
 
 

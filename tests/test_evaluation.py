@@ -109,7 +109,7 @@ def test_a_video_is_decoded_ahead_and_encoded_once_for_all_its_questions(
     monkeypatch.setattr(Qwen25VL, "encode", lambda self, images: encoded.extend(images) or encode(self, images))
     monkeypatch.setattr(VideoFile, "read", lambda *given: threads.add(threading.current_thread()) or read(*given))
     words = ["--model", tiny_models["qwen"], "--eval.batch_size", 2, "--cache_dir", tmp_path / "cache"]
-    glimpse(*six(), *words, "--output_dir", tmp_path / "run")
+    glimpse(*six(), *words, "--eval.mode", "cot", "--eval.best_of", 1, "--output_dir", tmp_path / "run")
     assert len(encoded) == 8 and threads and threading.main_thread() not in threads
 
 

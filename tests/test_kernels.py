@@ -16,8 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from cog.config.settings import Kernels
 from cog.errors import UserError
-from cog.models.kernels import cpu, cuda_graph, flex
-from cog.models.kernels.attention import attention
+from cog.models.kernels import attention, cpu, cuda_graph, flex
 from cog.models.tree import kv_cache
 from cog.models.weights import load_backbone, load_model
 from cog.video.boxes import Box
