@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -227,7 +228,8 @@ def test_results_depend_neither_on_the_limit_nor_on_the_order_of_replies(server,
     glimpse(*search("alone", 10), "--teacher.concurrency", 1)
     assert server.most_open == 1
     server.seen.clear()
-    server.latency = lambda: random.uniform(0, 0.05)
+    # Slow until the limit has been reached, so that a busy machine reaches it too.
+    server.latency = lambda: random.uniform(0, 0.05) + (0.3 if server.most_open < 7 else 0)
     result = glimpse(*search("together", 10), "--teacher.concurrency", 7)
     assert server.most_open == 7 and 60 < result["calls"] <= 400
     assert trees(tmp_path / "together") == trees(tmp_path / "alone")
@@ -245,7 +247,9 @@ def test_killed_and_restarted_it_repeats_no_finished_call(server, search, glimps
     server.reply = lambda *given: (len(server.requests) > calls // 2 and midway.set()) or by_request(*given)
     server.latency = lambda: 0.05
     words = [*search(count=10), "--teacher.concurrency", 4]
-    with subprocess.Popen([sys.executable, "-m", "cog", *map(str, words)]) as process:
+    # A shell's background job ignores SIGINT, and so would its child.
+    heed = partial(signal.signal, signal.SIGINT, signal.default_int_handler)
+    with subprocess.Popen([sys.executable, "-m", "cog", *map(str, words)], preexec_fn=heed) as process:
         assert midway.wait(60)
         process.send_signal(death)
     kept = len(replies(tmp_path / "run"))

@@ -5,7 +5,7 @@ from scenery import write_scenery
 
 from cog.config.settings import Recipe
 from cog.episode.samples import Sample, Task, Track
-from cog.search.stage import run_search, tree_path
+from cog.search.stage import Trees, run_search, tree_path
 from cog.system.files import digest_each
 from cog.video.boxes import Box
 
@@ -34,7 +34,7 @@ def _search(folder, side, options, clock, limit):
         with serve(options.latency, keeps_requests=False) as server:
             recipe = Recipe(output_dir=run, teacher={"model": "mock", "base_url": server.url, **limit})
             clock.start()
-            result = run_search(recipe, samples, run)
+            result = run_search(recipe, samples, Trees(run, recipe))
             clock.stop()
     trees = digest_each(tree_path(run, sample).read_text() for sample in samples)
     return {"questions": len(samples), "calls": result["calls"], "solved": result["solved"], "trees": trees}
