@@ -110,7 +110,7 @@ def without_digests(checkpoint):
 @pytest.mark.parametrize("how", ["missing", "truncated", "zeroed"])
 def test_damage_to_any_file_of_a_checkpoint_is_noticed(short_run, tmp_path, how, has_digests):
     args = SimpleNamespace(deepspeed_plugin=None, questions_per_batch=8)
-    trainer = SimpleNamespace(args=args, figures=MetricMeans())
+    trainer = SimpleNamespace(args=args, metrics=MetricMeans())
     names = ["optimizer.pt", "scheduler.pt", "rng_state.pth", "trainer_state.json", "progress.json"]
     if has_digests or how != "zeroed":  # safetensors has no checksum of its own
         names.append("adapter_model.safetensors")

@@ -197,6 +197,8 @@ def test_a_run_on_real_clips(real_data, tiny_models, glimpse, tmp_path):
         2,
         "--trainer.questions_per_batch",
         2,
+        "--grpo.only_hard",  # random weights fail alike every time, so no sample is learnable
+        "false",
     )
     assert result["stages"]["search"]["solved"] == 4 and result["stages"]["grpo"]["steps"] == 2 and result["count"] == 1
 

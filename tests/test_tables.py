@@ -338,6 +338,7 @@ def test_escaped_text_is_never_run_and_reads_back(text):
 @settings(max_examples=40)
 @given(question=texts, choices=st.lists(texts, min_size=2, max_size=4), tags=st.lists(texts, max_size=2))
 @example(question="=HYPERLINK(1)", choices=AWKWARD, tags=AWKWARD)
+@example(question="What?", choices=["tea", "A"], tags=[])
 @example(question="What?", choices=["tea", "NA"], tags=["a|b"])
 def test_samples_are_written_in_the_format_of_their_name_without_loss(
     tmp_path_factory, suffix, question, choices, tags

@@ -332,7 +332,8 @@ def test_online_masks_do_not_depend_on_later_frames_and_files_survive_an_early_s
         assert len(list(film.decode())) == 2
 
     def stored():
-        return {path: path.read_bytes() for path in (tmp_path / "b").rglob("*") if path.is_file()}
+        files = (path for path in (tmp_path / "b").rglob("*") if path.is_file() and ".glimpse" not in path.parts)
+        return {path: path.read_bytes() for path in files}
 
     before = stored()
     for source, tracker in ((frames, str(tmp_path / "a")), ([], small_sam2)):

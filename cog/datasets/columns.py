@@ -91,7 +91,9 @@ class Columns:
     def watch(self, row: Row, sample: Sample, where: str) -> None:
         """Note the signs of choices in columns that were not recognised."""
         task = sample.task
-        if task.choices and _LETTER_ANSWER.fullmatch(str(row["answer"])):
+        label = str(row["answer"])
+        # We write "(B)" ourselves, where two choices have the same text.
+        if task.choices and _LETTER_ANSWER.fullmatch(label) and label not in task.choices and sample.choice is None:
             self._letters_name_choices = True
         if task.choices or task.kind != "question":
             return

@@ -211,14 +211,17 @@ class Run:
             return run_sft(self.recipe, self._base, samples, search, folder)
 
         found = ranks.on_main(inputs)
-        ranks.on_main(lambda: self._refresh_sft(found))
-        return stage.run(work, found)
+        ranks.on_main(lambda: stage.refresh(found))
+        if not ranks.on_main(lambda: stage.started):
+            ranks.on_main(self._set_stale_grpo_aside)
+        result = stage.run(work, found)
+        ranks.on_main(self._set_stale_grpo_aside)
+        return result
 
-    def _refresh_sft(self, inputs: dict[str, str]) -> None:
-        """A GRPO stage that rests on another SFT must not pass for this run's latest model meanwhile."""
-        sft, grpo = self.stages["sft"], self.stages["grpo"]
-        sft.refresh(inputs)
-        if grpo.started and grpo.inputs.get("SFT weights") != identify(str(sft.folder / "adapter")):
+    def _set_stale_grpo_aside(self) -> None:
+        """One that rests on another SFT model must not pass for this run's latest."""
+        grpo = self.stages["grpo"]
+        if grpo.started and grpo.inputs.get("SFT weights") != identify(str(self.folder / "sft" / "adapter")):
             grpo.set_aside("the SFT model changed")
 
     @cached_property
