@@ -283,3 +283,10 @@ def test_a_run_from_a_merged_export_keeps_its_starting_row_first(short_run, shor
 def test_a_run_that_trained_on_every_video_cannot_later_hold_some_out(table, server, glimpse, refusal):
     glimpse("search", "--samples", table, "--eval_samples", table, *server.words, "--output_dir", "run")
     assert "trained on every video" in refusal("eval", "--output_dir", "run", "--eval_samples", "null")
+
+
+def test_later_stages_do_not_need_the_variable_that_named_the_server(table, server, glimpse, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    result = glimpse("search", "--samples", table, "--teacher.model", "m", "--num_frames", 2, "--output_dir", "run")
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    assert glimpse("search", "--output_dir", "run") == result

@@ -322,6 +322,14 @@ class Recipe(Rules, Runtime):
         is_named = self.teacher.base_url or "model" in self.teacher.model_fields_set
         return self.model or (TEACHER if is_named and self.teacher.kind == "endpoint" else None)
 
+    def with_address(self) -> Self:
+        """With the server that OPENAI_BASE_URL names written in, since later stages may run without that variable."""
+        teacher = self.teacher
+        is_plain = teacher.address != OPENAI and teacher.address == teacher.server
+        if teacher.kind != "endpoint" or not is_plain or not self.optional_model():
+            return self
+        return self.model_copy(update={"teacher": teacher.model_copy(update={"base_url": teacher.address})})
+
     def require_model(self) -> str:
         if not (model := self.optional_model()):
             raise UserError("no model: give --model, or a recipe such as --config smolvlm2")

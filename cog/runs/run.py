@@ -66,7 +66,7 @@ class Run:
 
     def save(self) -> None:
         self.split.save()
-        save_recipe(self.recipe)
+        save_recipe(self.recipe.with_address() if self.stages else self.recipe)
         if self.shared:
             link(self.folder / "eval", self.shared / "eval")
 
@@ -200,10 +200,9 @@ class Run:
 
         def inputs() -> dict[str, str]:
             found = sft_inputs(self._base, search, samples)
-            is_current = stage.started and stage.inputs == found
-            return (
-                sft_inputs(self._base, search, samples) if not is_current and migration.renew_harvest(search) else found
-            )
+            if not (stage.started and stage.inputs == found) and migration.renew_harvest(search):
+                return sft_inputs(self._base, search, samples)
+            return found
 
         def work(folder: Path) -> dict[str, Any]:
             from cog.training.stages import run_sft

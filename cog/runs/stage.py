@@ -61,9 +61,15 @@ class Stage:
         if self.folder.is_file() or (not is_ours and (self.started or (self.folder / SETTINGS).exists())):
             raise UserError(f"{self.folder} is not a stage that glimpse made: move it, or use another --output_dir")
         if self.started and not self.store and (changes := self._differences()):
+            has_moved = any(change.startswith("teacher.server ") for change in changes)
             raise UserError(
                 f"{self.folder} was made with other settings ({some_of(changes)}): "
                 "use another --output_dir, or delete that folder"
+                + (
+                    "; if that server has only moved, give its earlier address as --teacher.same_as"
+                    if has_moved
+                    else ""
+                )
             )
 
     def run(
