@@ -1,6 +1,7 @@
 """Where labelled evidence shows among the overview frames, and how well a glimpse covers it."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -38,6 +39,11 @@ def pieces(tracks: Sequence[Track]) -> list[Track]:
 
 def locate(tracks: Sequence[Track], overview: Overview) -> list[Views]:
     """The overview frames that show each piece. A frame shows from its time until the video's next frame."""
+    return list(_locate(tuple(tracks), overview))
+
+
+@lru_cache(maxsize=256)  # a search asks at every node
+def _locate(tracks: tuple[Track, ...], overview: Overview) -> list[Views]:
     frames = [_showing(overview.video, index) for index in overview.indices]
     return [_views(piece, frames) for piece in pieces(tracks)]
 
