@@ -61,7 +61,7 @@ def _adopt_format1(folder: Path) -> None:
 
     ours = its_files(folder) | its_files(folder / EARLIER)
     for path in _paths(folder):
-        if ours and not is_recorded(path) and ours.issuperset(filter(Path.is_file, [path, *path.rglob("*")])):
+        if ours and not is_recorded(path) and all(file in ours for file in (path, *path.rglob("*")) if file.is_file()):
             adopt(path)
 
 
