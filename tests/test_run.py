@@ -116,7 +116,7 @@ def test_exports_reproduce_the_trained_model_in_stock_libraries(run, base, task,
     assert "not empty" in refusal("export", run, "--output_dir", tmp_path / "merged")
     trained = cog.load(run, dtype="float32").model
     path = trained.renderer.replay(Trajectory.start(task, RULES), [look(1, Box(0, 0, 0.5, 0.5)), Answer("A")])
-    expected = trained.network(tree=trained.pack([path])).logprobs[0]
+    expected = trained.logprobs([path])[0]
     assert (Oracle(base).logprobs(trained, path) - expected).abs().max() > 1
     for stock in (Oracle(base, run / "export"), Oracle(tmp_path / "merged")):
         torch.testing.assert_close(stock.logprobs(trained, path), expected, atol=1e-4, rtol=0)
